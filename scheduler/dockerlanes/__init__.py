@@ -1,0 +1,1 @@
+"""A scheduler for Docker end-to-end test suites."""

@@ -1,0 +1,1 @@
+"""Who gets which secret, and how none is shown."""

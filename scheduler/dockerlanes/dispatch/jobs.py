@@ -1,0 +1,29 @@
+"""What the dispatcher schedules: builds and lanes, as nodes of one graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Stage = Literal["main", "tail", "final"]
+Limits = Mapping[str, int]
+
+# Every limit is a pool. These count jobs; the others count weight.
+LANE_SLOTS = "parallelism"
+TAIL_SLOTS = "tail-parallelism"
+BUILD_SLOTS = "build-parallelism"
+# The pool that holds every lane's weight.
+WEIGHT_POOL = "docker"
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    name: str
+    # What it takes from each pool, all or none. Each amount is from 1 to that pool's limit.
+    claims: tuple[tuple[str, int], ...]
+    estimate: float
+    # None for a build, which no stage holds back.
+    stage: Stage | None = "main"
+    # The builds that must have passed first.
+    needs: tuple[str, ...] = ()
+    # It failed last time, so its news is wanted first.
+    urgent: bool = False

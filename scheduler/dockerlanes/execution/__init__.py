@@ -1,0 +1,1 @@
+"""The run loop and the lifecycle of builds and attempts."""

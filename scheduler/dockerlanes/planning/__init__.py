@@ -1,0 +1,1 @@
+"""Selection, estimates, order, simulation and the plan."""

@@ -1,0 +1,1 @@
+"""The scenario registry: its models, loading and expansion."""

@@ -1,0 +1,1 @@
+"""What people and CI systems read: folds over events and summaries."""
