@@ -1,0 +1,102 @@
+"""Images for tests, made once and reused by every pytest-xdist worker and every later run."""
+
+import hashlib
+import io
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+
+OFFICIAL_BUSYBOX = "busybox:1.37-musl"
+PASSWD = "root:x:0:0:root:/root:/bin/sh\napp:x:1000:1000:app:/home/app:/bin/sh\n"
+GROUP = "root:x:0:\napp:x:1000:\n"
+
+
+@cache
+def busybox():
+    """A shell and every applet, with /tmp and the users root and app (uid 1000)."""
+    binary, applets = _static_busybox()
+    entries = [
+        _folder("bin"),
+        _folder("etc"),
+        _folder("tmp", mode=0o1777),
+        _folder("root", mode=0o700),
+        _folder("home"),
+        _folder("home/app", owner=1000),
+        _folder("usr"),
+        _link("usr/bin", "../bin"),
+        _file("etc/passwd", PASSWD.encode()),
+        _file("etc/group", GROUP.encode()),
+        _file("bin/busybox", binary, mode=0o755),
+        *(_link(f"bin/{applet}", "busybox") for applet in applets if applet != "busybox"),
+    ]
+    return _imported("busybox", entries, 'CMD ["sh"]', "ENV PATH=/usr/local/bin:/usr/bin:/bin")
+
+
+@cache
+def toolless():
+    """One static program and no shell. Its default command answers 200 at / on port 8080."""
+    binary, _ = _static_busybox()
+    entries = [_file("httpd", binary, mode=0o755), _folder("www"), _file("www/index.html", b"ok\n")]
+    return _imported("toolless", entries, 'CMD ["/httpd", "-f", "-p", "8080", "-h", "/www"]')
+
+
+def _once(name, recipe, make):
+    tag = f"dockerlanes-test/{name}:{hashlib.sha256(recipe).hexdigest()[:12]}"
+    with FileLock(Path(tempfile.gettempdir(), f"dockerlanes-test-image-{name}.lock"), mode=0o666):
+        if not _run("docker", "images", "--quiet", tag):
+            make(tag)
+    return tag
+
+
+def _run(*command, **options):
+    done = subprocess.run(command, capture_output=True, **options)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{(done.stdout + done.stderr).decode(errors='replace')}")
+    return done.stdout
+
+
+@cache
+def _static_busybox():
+    """The program's bytes and its applets: the host's when it is static, else the official image's."""
+    path = shutil.which("busybox")
+    if path and shutil.which("ldd") and subprocess.run(["ldd", path], capture_output=True).returncode:
+        return Path(path).read_bytes(), _run(path, "--list").decode().split()
+    official = ("docker", "run", "--rm", OFFICIAL_BUSYBOX)
+    return _run(*official, "cat", "/bin/busybox"), _run(*official, "busybox", "--list").decode().split()
+
+
+def _imported(name, entries, *changes):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for entry, content in entries:
+            archive.addfile(entry, io.BytesIO(content))
+    layer = buffer.getvalue()
+    flags = [f"--change={change}" for change in changes]
+    return _once(
+        name,
+        layer + repr(changes).encode(),
+        lambda tag: _run("docker", "import", *flags, "-", tag, input=layer),
+    )
+
+
+def _file(path, content, mode=0o644):
+    entry = tarfile.TarInfo(path)
+    entry.mode, entry.size = mode, len(content)
+    return entry, content
+
+
+def _folder(path, mode=0o755, owner=0):
+    entry = tarfile.TarInfo(path)
+    entry.type, entry.mode, entry.uid, entry.gid = tarfile.DIRTYPE, mode, owner, owner
+    return entry, b""
+
+
+def _link(path, target):
+    entry = tarfile.TarInfo(path)
+    entry.type, entry.linkname = tarfile.SYMTYPE, target
+    return entry, b""
