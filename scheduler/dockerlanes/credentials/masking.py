@@ -183,7 +183,7 @@ class MaskedStream:
         return rest
 
     def _mask(self, data: bytes, hold: int) -> tuple[bytes, int, bool]:
-        parts = []
+        parts: list[bytes] = []
         done, ends_in_mask = self._done, self._ends_in_mask
         for start, end in self._masker._spans(data):
             if start >= hold:
