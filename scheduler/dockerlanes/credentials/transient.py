@@ -24,7 +24,8 @@ _SIGNS: dict[Fault, str] = {
     r"|\b(?:error|failed)\W{1,4}rate[ _-]limit\b(?![\w -]{2})|^rate[ _-]limit\W{0,3}$"
     r"|\bresource_?exhausted\b|\bthrottlingexception|\brate exceeded|\b429\W{1,3}rate[ _-]?limit",
     "overload": _status("50[234]|529")
-    + r"|\boverloaded_?error|\b(?:is|are|currently|server|model|api|503|529) overloaded\b|(?:^|[:\"'] ?)overloaded\b"
+    + r"|\boverloaded_?error|\b(?:is|are|currently|server|model|api|503|529) overloaded\b"
+    r"|(?:^|[:\"'] ?)overloaded\b"
     r"|\bservice ?(?:temporarily )?unavailable|\bbad gateway|\bgateway time-?out|\b503 unavailable",
     "connection": r"\be(?:connreset|connrefused|connaborted|timedout|ai_again|hostunreach|netunreach)\b"
     r"|\bgetaddrinfo enotfound|\bund_err_(?:socket|connect_timeout)|socket hang up|\bfetch failed"
