@@ -1,0 +1,120 @@
+"""Standard error, written by a thread of its own so that no reader can hold up or break a run."""
+
+import atexit
+import os
+import select
+import sys
+import threading
+from contextlib import suppress
+
+from dockerlanes.reports.text import counted
+
+# Characters that may wait for a slow reader. Streamed lane output gives way first.
+BACKLOG = 8_000_000
+STREAM_BACKLOG = BACKLOG // 2
+_CLOSING_SECONDS = 2
+_PIECE = 64 * 1024
+
+_ERASE_BELOW = "\r\x1b[J"
+_WRAP_AND_CURSOR_OFF = "\x1b[?7l\x1b[?25l"
+_WRAP_AND_CURSOR_ON = "\x1b[?7h\x1b[?25h"
+
+
+class Outlet:
+    def __init__(self) -> None:
+        # None when the process began without one; descriptor 2 is then some other file.
+        self._stream = sys.__stderr__
+        self._changed = threading.Condition()
+        self._texts: list[str] = []
+        self._size = 0
+        self._dropped = 0
+        self._footer = ""
+        self._due = False
+        self._closed = self._stream is None
+        self._writer = threading.Thread(target=self._pump, name="stderr", daemon=True)
+        self._writer.start()
+
+    def terminal_size(self) -> os.terminal_size | None:
+        with suppress(OSError):
+            return os.get_terminal_size(self._stream.fileno()) if self._stream else None
+        return None
+
+    def write(self, text: str, backlog: float = BACKLOG) -> None:
+        """Queues whole lines, or counts them as dropped when more than `backlog` already waits."""
+        with self._changed:
+            if self._closed:
+                return
+            if self._size > backlog:
+                self._dropped += text.count("\n")
+                return
+            self._texts.append(text)
+            self._size += len(text)
+            self._wake()
+
+    def set_footer(self, footer: str) -> None:
+        """Lines that stay below all others on a terminal. A slow reader gets only the newest."""
+        with self._changed:
+            self._footer = footer
+            self._wake()
+
+    def close(self, last: str, *, patient: bool) -> None:
+        """A patient outlet waits for a pager at exit, when signals have their usual effect again."""
+        with self._changed:
+            self._footer = ""
+            self._note_dropped()
+            self.write(last, backlog=float("inf"))
+            self._closed = True
+        self._writer.join(_CLOSING_SECONDS)
+        if patient and self._writer.is_alive():
+            atexit.register(self._await_reader)
+
+    def _await_reader(self) -> None:
+        with suppress(KeyboardInterrupt):
+            self._writer.join()
+
+    def _wake(self) -> None:
+        if not self._due:
+            self._due = True
+            self._changed.notify()
+
+    def _note_dropped(self) -> None:
+        if self._dropped:
+            lost = counted(self._dropped, "line")
+            self._texts.append(f"[dockerlanes] left out {lost} for a slow reader; see the run's logs\n")
+            self._dropped = 0
+
+    def _pump(self) -> None:
+        footer, closed = "", self._closed
+        while not closed:
+            erase = _ERASE_BELOW if footer else ""
+            with self._changed:
+                self._changed.wait_for(lambda: self._due)
+                self._note_dropped()
+                texts, footer, closed = self._texts, self._footer, self._closed
+                self._texts, self._size, self._due = [], 0, False
+            try:
+                self._send("".join([erase, *texts, _pinned(footer)]))
+            except (OSError, ValueError):
+                self._closed = closed = True
+
+    def _send(self, text: str) -> None:
+        # Past Python's buffer, whose lock a stalled write would hold and whose last flush would fail.
+        assert self._stream
+        descriptor = self._stream.fileno()
+        rest = memoryview(text.encode(self._stream.encoding, "replace"))
+        while rest:
+            try:
+                rest = rest[os.write(descriptor, rest[:_PIECE]) :]
+            except BlockingIOError:
+                select.select([], [descriptor], [])
+
+
+def _pinned(footer: str) -> str:
+    """Leaves the cursor above the footer, so that erasing it needs no count of lines that a resize rewrapped.
+
+    Each drawing restores the terminal's modes, so even a killed run leaves them as they were.
+    """
+    if not footer:
+        return ""
+    rows = footer.count("\n") + 1
+    return f"{_WRAP_AND_CURSOR_OFF}\n{footer}\x1b[{rows}A\r{_WRAP_AND_CURSOR_ON}"
