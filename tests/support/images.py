@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import shutil
 import subprocess
 import tarfile
@@ -11,6 +12,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+BASE_IMAGE_SCRIPT = Path(__file__).parents[2] / "scripts/base-image.sh"
+SERVERS = Path(__file__).parent / "servers"
 OFFICIAL_BUSYBOX = "busybox:1.37-musl"
 PASSWD = "root:x:0:0:root:/root:/bin/sh\napp:x:1000:1000:app:/home/app:/bin/sh\n"
 GROUP = "root:x:0:\napp:x:1000:\n"
@@ -45,6 +48,61 @@ def toolless():
     return _imported("toolless", entries, 'CMD ["/httpd", "-f", "-p", "8080", "-h", "/www"]')
 
 
+@cache
+def debian():
+    """Debian with python3, venv, pip, bash, git and CA certificates."""
+    return _debian_with("debian")
+
+
+@cache
+def postgres():
+    """PostgreSQL on 5432. Like the official image, it needs POSTGRES_PASSWORD and has a volume."""
+    return _server(
+        "postgres",
+        'ENTRYPOINT ["docker-entrypoint.sh"]',
+        'CMD ["postgres"]',
+        "ENV PGDATA=/var/lib/postgresql/data",
+        "VOLUME /var/lib/postgresql/data",
+        "EXPOSE 5432",
+    )
+
+
+@cache
+def redis():
+    """Redis on 6379. Like the official image, it has a volume."""
+    return _server("redis", 'CMD ["redis-server"]', "WORKDIR /data", "VOLUME /data", "EXPOSE 6379")
+
+
+def _debian_with(name, *packages):
+    return _once(
+        name,
+        BASE_IMAGE_SCRIPT.read_bytes() + repr(packages).encode(),
+        lambda tag: _run(BASE_IMAGE_SCRIPT, *packages, env={**os.environ, "IMAGE_TAG": tag}),
+    )
+
+
+def _server(name, *changes):
+    """One commit, not a Dockerfile: each step of a build costs seconds on slow storage drivers."""
+    base = _debian_with("servers", "postgresql", "redis-server")
+
+    def make(tag):
+        # SIGTERM would make PostgreSQL wait for its clients.
+        container = _run("docker", "create", "--stop-signal=SIGINT", base, "/servers/setup.sh").strip()
+        try:
+            _run("docker", "cp", SERVERS, container + b":/servers")
+            _run("docker", "start", "--attach", container)
+            _run("docker", "commit", *_change_flags(changes), container, tag)
+        finally:
+            _run("docker", "rm", "--force", container)
+
+    scripts = [path.read_bytes() for path in sorted(SERVERS.iterdir())]
+    return _once(name, repr((base, scripts, changes)).encode(), make)
+
+
+def _change_flags(changes):
+    return [f"--change={change}" for change in changes]
+
+
 def _once(name, recipe, make):
     tag = f"dockerlanes-test/{name}:{hashlib.sha256(recipe).hexdigest()[:12]}"
     with FileLock(Path(tempfile.gettempdir(), f"dockerlanes-test-image-{name}.lock"), mode=0o666):
@@ -76,11 +134,10 @@ def _imported(name, entries, *changes):
         for entry, content in entries:
             archive.addfile(entry, io.BytesIO(content))
     layer = buffer.getvalue()
-    flags = [f"--change={change}" for change in changes]
     return _once(
         name,
         layer + repr(changes).encode(),
-        lambda tag: _run("docker", "import", *flags, "-", tag, input=layer),
+        lambda tag: _run("docker", "import", *_change_flags(changes), "-", tag, input=layer),
     )
 
 
