@@ -259,3 +259,19 @@ def test_time_left_follows_the_busiest_pool_and_then_the_last_lane(tmp_path):
     forecast.strike("b")
     assert forecast.seconds_left({"a": 20, "b": 20}, halted=False) == 100
     assert forecast.seconds_left({"a": 20, "b": 90}, halted=True) == 40
+
+
+def test_cancelled_lanes_share_one_closing_line(tmp_path, capfd):
+    story = Story(tmp_path, ["a", "b", "c"])
+    display = watch(story)
+    story.start("a")
+    story.start("b")
+    display.close(story.finish(status="interrupted", reason="SIGINT"))
+    assert "  cancelled (SIGINT): a, b\n  not run (SIGINT): c\n" in capfd.readouterr().err
+
+
+def test_a_pass_with_leftovers_says_so_in_its_verdict(tmp_path, capfd):
+    story = Story(tmp_path, ["a"])
+    story.attempt("a")
+    watch(story).close(story.finish(leftovers=["container 1234"]))
+    assert "Run passed in 10s: 1 passed; 1 leftover to remove" in capfd.readouterr().err

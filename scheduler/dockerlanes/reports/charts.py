@@ -14,7 +14,7 @@ from dockerlanes.store.results import Ending, Summary
 
 # Up to this many jobs each has a named row. More share rows, as they shared the machine.
 _MOST_NAMED_ROWS = 40
-_LEAST_LABELLED_SHARE = 0.03
+_LEAST_LABELLED_SHARE = 0.05
 _COLUMNS = 1000
 _TICK_SECONDS = (0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
 _MOST_TICKS = 10
@@ -89,13 +89,18 @@ def add_timeline(section: Element, summary: Summary, bars: list[Bar]) -> None:
 
 def add_pools(section: Element, summary: Summary, use: dict[str, Steps]) -> None:
     span = _span(summary)
+    legend = add(section, "div", class_="legend")
+    add(legend, "span", "in use", class_="used")
+    add(legend, "span", "full", class_="full")
     chart = _chart(section, span, "pools")
     for pool, steps in use.items():
         limit = summary.limits[pool]
         spells = [(held, until - at) for (at, held), (until, _) in pairwise(steps)]
         full = sum(seconds for held, seconds in spells if held >= limit) / span
         peak = max(held for _, held in steps)
-        track = _track(chart, pool, f"peak {peak} of {limit}, full {full:.0%} of the run")
+        track = _track(
+            chart, pool, f"peak {peak} of {limit}" + (f", full {full:.0%} of the run" if full else "")
+        )
         picture = add(track, "svg", viewBox=f"0 0 {_COLUMNS} {limit}", preserveAspectRatio="none")
         # One level for each column, so that the page does not grow with the run.
         levels = {round(at / span * _COLUMNS): held for at, held in steps}

@@ -54,11 +54,13 @@ def _badge(parent: Element, outcome: str) -> None:
 
 
 def _add_verdict(body: Element, summary: Summary) -> None:
-    header = add(body, "header", class_=f"card {verdict.tone_of(summary.status)}")
+    header = add(body, "header", class_=f"card {verdict.run_tone(summary)}")
     title = add(header, "h1", f"Run {summary.status}")
     add(title, "small", f" in {format_duration(verdict.wall_seconds(summary))}")
     if summary.reason:
         add(header, "p", summary.reason)
+    if summary.leftovers:
+        add(header, "p", f"{counted(len(summary.leftovers), 'leftover')} could not be removed.")
     tiles, meter = add(header, "div", class_="counts"), add(header, "div", class_="meter")
     for outcome, count in verdict.counts(summary).items():
         tone = verdict.tone_of(outcome)

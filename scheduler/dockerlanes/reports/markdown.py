@@ -30,7 +30,7 @@ def render(summary: Summary, folder: Path, *, most_bytes: int = MOST_BYTES) -> s
 
 
 def _blocks(summary: Summary, folder: Path) -> Iterator[str]:
-    yield f"## {_mark(summary.status)} {verdict.headline(summary)}\n"
+    yield f"## {_MARKS[verdict.run_tone(summary)]} {verdict.headline(summary)}\n"
     for label, fact in (("Run", summary.run_id), ("Shard", summary.shard), ("Reason", summary.reason)):
         if fact:
             yield f"\n{label}: {_code(fact)}\n"

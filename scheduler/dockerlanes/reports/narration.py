@@ -13,7 +13,7 @@ from dockerlanes.store.record import Record
 from dockerlanes.store.results import Phase, Summary
 
 _MOST_LISTED = 50
-_MOST_NAMES = 12
+_MOST_NAMES = 8
 
 
 class Line(NamedTuple):
@@ -84,13 +84,14 @@ def _phase_end(phase: Phase) -> tuple[str, str, Tone]:
 
 
 def closing_lines(record: Record, summary: Summary) -> list[Line]:
-    lines = [Line(""), Line(verdict.headline(summary), verdict.tone_of(summary.status))]
+    lines = [Line(""), Line(verdict.headline(summary), verdict.run_tone(summary))]
     if summary.reason:
         lines.append(Line(f"  reason: {one_line(summary.reason)}"))
-    problems = verdict.problems(summary)
+    everything = verdict.problems(summary)
+    problems = [problem for problem in everything if problem.outcome != "cancelled"]
     for problem in problems[:_MOST_LISTED]:
         lines.append(Line(f"  {problem.title} ({problem.reason})", verdict.tone_of(problem.outcome)))
-        if problem.rerun_command and problem.outcome != "cancelled":
+        if problem.rerun_command:
             lines.append(Line(f"      {problem.rerun_command}"))
     lines += _rest(len(problems))
     flaky = verdict.flaky_lanes(summary)
@@ -99,7 +100,8 @@ def closing_lines(record: Record, summary: Summary) -> list[Line]:
         for lane in flaky[:_MOST_LISTED]
     ]
     lines += _rest(len(flaky))
-    groups = verdict.absence_groups(summary)
+    cancelled = [problem for problem in everything if problem.outcome == "cancelled"]
+    groups = verdict.by_reason("cancelled", cancelled) + verdict.absence_groups(summary)
     lines += [
         Line(f"  {verdict.words(outcome)} ({reason}): {some(names, _MOST_NAMES)}")
         for outcome, reason, names in groups[:_MOST_LISTED]

@@ -15,9 +15,12 @@ STREAM_BACKLOG = BACKLOG // 2
 _CLOSING_SECONDS = 2
 _PIECE = 64 * 1024
 
-_ERASE_BELOW = "\r\x1b[J"
-_WRAP_AND_CURSOR_OFF = "\x1b[?7l\x1b[?25l"
-_WRAP_AND_CURSOR_ON = "\x1b[?7h\x1b[?25h"
+# From the second column: tmux copies a screen that is erased from its corner into the scrollback.
+_ERASE_BELOW = "\r \x1b[J\r"
+_NEXT_ROW = "\r\x1b[B"
+# Saves the cursor, hides it and turns wrapping off; and the reverse.
+_BEGIN_DRAWING = "\x1b7\x1b[?25l\x1b[?7l"
+_END_DRAWING = "\x1b8\x1b[?7h\x1b[?25h"
 
 
 class Outlet:
@@ -116,5 +119,7 @@ def _pinned(footer: str) -> str:
     """
     if not footer:
         return ""
-    rows = footer.count("\n") + 1
-    return f"{_WRAP_AND_CURSOR_OFF}\n{footer}\x1b[{rows}A\r{_WRAP_AND_CURSOR_ON}"
+    rows = footer.split("\n")
+    # Room is made first, so that a terminal which has just shrunk scrolls no part of the footer away.
+    room = "\n" * len(rows) + f"\x1b[{len(rows)}A"
+    return room + _BEGIN_DRAWING + "".join(_NEXT_ROW + row for row in rows) + _END_DRAWING

@@ -1,12 +1,13 @@
 """What every report says about a finished run, whatever its format."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
 from dockerlanes.durations import format_duration
-from dockerlanes.reports.text import log_tail, one_line, plain
+from dockerlanes.reports.text import counted, log_tail, one_line, plain
 from dockerlanes.store.results import Absence, Ending, LaneResult, Outcome, Phase, Summary
 
 Tone = Literal["good", "warn", "bad", "quiet", "normal"]
@@ -102,24 +103,25 @@ def wall_seconds(summary: Summary) -> float:
 
 
 def headline(summary: Summary) -> str:
-    return f"Run {summary.status} in {format_duration(wall_seconds(summary))}: {tally(summary)}"
+    left = f"; {counted(len(summary.leftovers), 'leftover')} to remove" if summary.leftovers else ""
+    return f"Run {summary.status} in {format_duration(wall_seconds(summary))}: {tally(summary)}{left}"
+
+
+def run_tone(summary: Summary) -> Tone:
+    return "warn" if summary.leftovers and summary.status == "passed" else tone_of(summary.status)
 
 
 def flaky_lanes(summary: Summary) -> list[LaneResult]:
     return [lane for lane in summary.lanes if outcome_of(lane) == "flaky"]
 
 
-def by_reason(absences: list[Absence]) -> dict[str, list[str]]:
+def by_reason(outcome: str, lanes: Iterable[Absence | Problem]) -> list[tuple[str, str, list[str]]]:
+    """Groups of lanes: what became of them, why, and their names."""
     groups: dict[str, list[str]] = {}
-    for absence in absences:
-        groups.setdefault(absence.reason, []).append(absence.name)
-    return groups
+    for lane in lanes:
+        groups.setdefault(lane.reason, []).append(lane.name)
+    return [(outcome, one_line(reason), names) for reason, names in groups.items()]
 
 
 def absence_groups(summary: Summary) -> list[tuple[str, str, list[str]]]:
-    """Lanes that never started: what became of them, why, and their names."""
-    return [
-        (outcome, one_line(reason), names)
-        for outcome, absences in (("not-run", summary.not_run), ("skipped", summary.skipped))
-        for reason, names in by_reason(absences).items()
-    ]
+    return by_reason("not-run", summary.not_run) + by_reason("skipped", summary.skipped)
