@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Installs what the full test suite needs on a Debian machine, as root. Needs micromamba.
+# Installs what the full test suite needs on a Debian CI machine, as root. Needs Docker and micromamba.
 # Usage: exports=$(scripts/ci-tools.sh) && eval "$exports"
 set -euo pipefail
 exec 3>&1 1>&2 # Only the export lines reach stdout.
 
 DEBIAN_PACKAGES=(
-    busybox-static containernetworking-plugins curl docker-registry iproute2 iptables
+    busybox-static containernetworking-plugins docker-registry iproute2
     mmdebstrap openssh-client openssh-server openssl socat tmux
 )
 CONDA_PACKAGES=(
