@@ -31,7 +31,10 @@ class Dispatcher:
 
         self._patience = PATIENCE * limits.get(LANE_SLOTS, 1)
         self._overtaken = [0] * len(jobs)
+        self._urgent = {priority for priority, job in enumerate(self._jobs) if job.urgent}
+        # Room is kept for one job at a time, for a number of starts: it may be waiting for a long lane.
         self._starved = NOBODY
+        self._turn_left = 0
 
         self._unmet = [len(job.needs) for job in self._jobs]
         self._dependants: defaultdict[str, list[int]] = defaultdict(list)
@@ -57,13 +60,15 @@ class Dispatcher:
         chosen = self._ready.first_fit(stages, self._free, passed)
         if chosen == NOBODY:
             return None
-        self._note_overtaken(passed, chosen)
+        if self._urgent and not self._jobs[chosen].urgent:
+            self._favour_urgent(passed, chosen)
         if self._starved > chosen and self._jobs[self._starved].stage in stages:
             chosen = self._leave_room(chosen, stages)
             if chosen == NOBODY:
                 return None
         job = self._jobs[chosen]
         self._stop_waiting(chosen)
+        self._note_overtaken(passed, chosen)
         self._running[chosen] = self._progress + job.estimate
         for pool, amount in job.claims:
             self._free[pool] -= amount
@@ -90,8 +95,10 @@ class Dispatcher:
         self._release(self._priority[name])
 
     def resume(self, name: str) -> None:
-        """Let a paused job wait again at its old priority."""
+        """Let a paused job wait again at its old priority, unless it has ended since."""
         priority = self._priority[name]
+        if priority not in self._unended:
+            return
         self._waiting.add(priority)
         self._main_waiting += self._jobs[priority].stage == "main"
         self._ready.add(priority)
@@ -110,7 +117,7 @@ class Dispatcher:
         return [(job, self._reason(job)) for job in jobs]
 
     def _reason(self, job: Job) -> str:
-        if needs := [need for need in job.needs if self._priority[need] in self._unended]:
+        if needs := [need for need in dict.fromkeys(job.needs) if self._priority[need] in self._unended]:
             return f"needs {', '.join(needs)}"
         if job.stage not in self._open_stages():
             return f"stage {job.stage}"
@@ -132,18 +139,25 @@ class Dispatcher:
             return (None, "tail")
         return (None, "final")
 
+    def _favour_urgent(self, passed: list[int], chosen: int) -> None:
+        urgent = max(self._urgent.intersection(passed), default=NOBODY)
+        if urgent > max(chosen, self._starved):
+            self._keep_room_for(urgent)
+
     def _note_overtaken(self, passed: list[int], chosen: int) -> None:
-        overtaken = self._overtaken
-        for priority in passed:
-            if priority < chosen:
-                continue
-            overtaken[priority] += 1
-            if self._jobs[priority].urgent and not self._jobs[chosen].urgent:
-                self._starved = max(self._starved, priority)
-        if self._starved == NOBODY and passed:
-            longest_waiting = max(passed, key=overtaken.__getitem__)
-            if overtaken[longest_waiting] > self._patience:
-                self._starved = longest_waiting
+        overtaken = [priority for priority in passed if priority > chosen]
+        for priority in overtaken:
+            self._overtaken[priority] += 1
+        self._turn_left -= 1
+        if overtaken and (self._starved == NOBODY or self._turn_left < 0):
+            worst = max(overtaken, key=self._overtaken.__getitem__)
+            if self._overtaken[worst] > self._patience:
+                self._keep_room_for(worst)
+
+    def _keep_room_for(self, priority: int) -> None:
+        self._starved = priority
+        self._overtaken[priority] = 0
+        self._turn_left = self._patience
 
     def _leave_room(self, chosen: int, stages: Sequence[Stage | None]) -> int:
         """`chosen`, or another job, or NOBODY: whichever should not delay the starved job."""
