@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dockerlanes.credentials.masking import Masker
-from dockerlanes.execution.output import TAIL_BYTES, Output
+from dockerlanes.store.logs import TAIL_BYTES, Output
 
 
 @pytest.fixture

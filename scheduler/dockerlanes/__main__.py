@@ -1,0 +1,3 @@
+from dockerlanes.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Packages and images: built once, and never stale."""

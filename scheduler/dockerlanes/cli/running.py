@@ -1,0 +1,99 @@
+"""The commands that run lanes."""
+
+from typing import Annotated
+
+import typer
+
+from dockerlanes.cli.flags import RUN_FLAGS, Flags, with_flags
+from dockerlanes.cli.planning import plan_for, prebuilt, select, show
+from dockerlanes.cli.project import Project, find_project, open_project, say, split_names, warn
+from dockerlanes.errors import InputError
+from dockerlanes.execution.session import Finished, Request, execute
+from dockerlanes.planning.plan import Plan
+from dockerlanes.planning.rerun import unproven
+from dockerlanes.planning.selection import Selection
+from dockerlanes.registry.overrides import Overrides
+from dockerlanes.store.layout import Store
+from dockerlanes.store.record import rerun_command
+from dockerlanes.store.results import RerunOptions
+from dockerlanes.store.runs import find_run, read_runs
+
+
+@with_flags(*RUN_FLAGS)
+def run_all(flags: Flags) -> None:
+    """Run every lane that is not manual.
+
+    Example: dockerlanes all --live-mode skip -j 6
+    """
+    project = open_project(flags)
+    _run(project, select(project, project.names_from_environment))
+
+
+@with_flags(*RUN_FLAGS)
+def run(
+    flags: Flags,
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Lanes, groups or globs.")],
+) -> None:
+    """Run the lanes that are named.
+
+    Example: dockerlanes run api 'upgrade-*'
+    """
+    # An empty variable in a CI script must not come to mean every lane.
+    if not (names := split_names(names)):
+        raise InputError("no lane is named")
+    project = open_project(flags)
+    _run(project, select(project, names))
+
+
+@with_flags(*RUN_FLAGS)
+def rerun(
+    flags: Flags,
+    run: Annotated[str, typer.Argument(metavar="[RUN]", help="A run's id, folder or summary.")] = "latest",
+    only_print: Annotated[bool, typer.Option("--print", help="Only print the commands.")] = False,
+) -> None:
+    """Run each lane of a run that is not known to have passed.
+
+    Example: dockerlanes rerun latest
+    """
+    location = find_project(flags)
+    summaries = [each.summary for each in read_runs(find_run(Store(location.root), run), warn)]
+    stored = summaries[0].options
+    project = open_project(flags, location, Overrides(stored.settings, stored.limits), stored.matrix)
+    names = unproven(summaries)
+    if not names and not any(summary.lanes for summary in summaries) and summaries[-1].status != "passed":
+        raise InputError("that run did not pass, and does not say which lanes it was to run")
+    if not names:
+        say("Nothing to rerun: every lane passed.")
+        return
+    if gone := [name for name in names if name not in project.registry.lanes]:
+        raise InputError(f"the registry no longer has these lanes of that run: {', '.join(gone)}")
+    selection = select(project, names)
+    if selection.skipped and "live-mode" not in flags.settings:
+        # A green rerun would hide that they have still not passed.
+        raise InputError(
+            "\n".join(f"{name} cannot be rerun: {why}" for name, why in selection.skipped.items())
+        )
+    if only_print:
+        for lane in selection.lanes:
+            print(rerun_command(lane.name, _carried(project), project.registry_arguments))
+    else:
+        _run(project, selection)
+
+
+def _run(project: Project, selection: Selection) -> None:
+    plan = plan_for(project, selection)
+    if project.options.dry_run:
+        show(plan)
+    else:
+        raise typer.Exit(carry_out(project, plan).exit_code)
+
+
+def carry_out(project: Project, plan: Plan) -> Finished:
+    return execute(
+        Request(plan, project.access, prebuilt(project), _carried(project), project.registry_arguments)
+    )
+
+
+def _carried(project: Project) -> RerunOptions:
+    carried = project.configuration.carried
+    return RerunOptions(settings=dict(carried.settings), limits=dict(carried.limits), matrix=project.matrix)

@@ -1,0 +1,127 @@
+"""The jobs that are not lanes: preflight and builds."""
+
+import re
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import anyio
+
+from dockerlanes.builds.build import Build
+from dockerlanes.builds.packages import adopt_package, make_package
+from dockerlanes.builds.prebuilt import Prebuilt
+from dockerlanes.errors import DockerlanesError
+from dockerlanes.execution import recovery
+from dockerlanes.planning.plan import Plan
+from dockerlanes.runners.context import RunContext
+from dockerlanes.runners.protocol import PASSED, cancelled
+from dockerlanes.store.events import PhaseEnded, PhaseStarted
+from dockerlanes.store.results import Phase, now
+
+if TYPE_CHECKING:
+    from dockerlanes.builds.images import Images
+
+PREFLIGHT = "preflight"
+
+
+def needs_docker(plan: Plan) -> bool:
+    return any(plan.builds(kind) for kind in ("image", "pull", "compose"))
+
+
+class Phases:
+    def __init__(self, run: RunContext, plan: Plan, prebuilt: Prebuilt) -> None:
+        self.active: dict[str, Build] = {}
+        self._run = run
+        self._plan = plan
+        self._prebuilt = prebuilt
+        self._images: Images | None = None
+
+    def cancel(self, reason: str) -> None:
+        for build in self.active.values():
+            build.abort(cancelled(reason))
+
+    async def preflight(self) -> Phase:
+        return await self._phase(PREFLIGHT, self._check_and_sweep)
+
+    async def build(self, job: str) -> Phase:
+        kind, _, name = job.partition(":")
+        work = {"package": self._package, "image": self._image, "pull": self._pull}[kind]
+        return await self._phase(job, lambda build: work(build, name))
+
+    async def _phase(self, name: str, work: Callable[[Build], Awaitable[None]]) -> Phase:
+        run, started, began = self._run, now(), time.monotonic()
+        # No lane's name can start with an underscore.
+        log = run.folder / f"_{re.sub(r'[^A-Za-z0-9._-]', '-', name)[-200:]}.log"
+        build = self.active[name] = Build(run, run.open_log(log))
+        run.emit(PhaseStarted(name=name))
+        verdict = None
+        try:
+            if run.halted.reason:
+                build.abort(cancelled(run.halted.reason))
+            with build.stopping.scope():
+                await work(build)
+                verdict = PASSED
+        except (DockerlanesError, OSError) as problem:
+            build.fault(problem)
+            if name == PREFLIGHT and isinstance(problem, DockerlanesError):
+                run.break_down(problem)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await build.host.close()
+            del self.active[name]
+        verdict = verdict or build.aborted
+        assert verdict
+        if verdict.reason:
+            build.output.note(verdict.reason)
+        build.output.close()
+        phase = Phase(
+            name=name,
+            status="passed"
+            if verdict.passed
+            else "cancelled"
+            if verdict.outcome == "cancelled"
+            else "failed",
+            started_at=started,
+            finished_at=now(),
+            elapsed_seconds=round(time.monotonic() - began, 3),
+            reason=verdict.reason and run.masker.text(verdict.reason),
+            log_file=str(log),
+            reused=(verdict.passed and build.reused) or None,
+        )
+        image = name.partition(":")[2]
+        run.emit(PhaseEnded(phase=phase, images={image: run.images[image].id} if image in run.images else {}))
+        return phase
+
+    async def _check_and_sweep(self, build: Build) -> None:
+        run = self._run
+        engine = (await run.dock()).engine if needs_docker(self._plan) else None
+        if run.options.preflight:
+            for stuck in await recovery.sweep_dead_runs(
+                run.claim.store, engine, run.options.engine_timeout, run.notice
+            ):
+                run.notice(f"a dead run left this, and it cannot be removed: {stuck}")
+
+    async def _package(self, build: Build, name: str) -> None:
+        if given := self._prebuilt.packages.get(name):
+            await adopt_package(build, name, given)
+        else:
+            await make_package(build, name)
+
+    async def _image(self, build: Build, name: str) -> None:
+        images, given = await self._image_maker(), self._prebuilt.images.get(name)
+        self._run.images[name] = await (
+            images.adopt(build, name, given) if given else images.make(build, name)
+        )
+
+    async def _pull(self, build: Build, reference: str) -> None:
+        images = await self._image_maker()
+        self._run.images[reference] = await images.pull(
+            build, self._prebuilt.images.get(reference, reference)
+        )
+
+    async def _image_maker(self) -> "Images":
+        from dockerlanes.builds.images import Images
+
+        engine = (await self._run.dock()).engine
+        self._images = self._images or Images(self._run, engine)
+        return self._images

@@ -1,0 +1,272 @@
+"""A whole run, from its folder to its exit code."""
+
+import asyncio
+import resource
+import signal
+from collections.abc import AsyncIterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+
+from dockerlanes.builds.prebuilt import Prebuilt
+from dockerlanes.credentials.access import Access
+from dockerlanes.durations import format_duration
+from dockerlanes.errors import DockerlanesError, StoreError
+from dockerlanes.execution import recovery
+from dockerlanes.execution.inputs import check_inputs, lane_files
+from dockerlanes.execution.loop import Loop
+from dockerlanes.execution.phases import Phases
+from dockerlanes.execution.watchdog import watched
+from dockerlanes.planning.plan import Plan, image_kind, plan_document, to_json
+from dockerlanes.reports.display import open_display
+from dockerlanes.reports.files import write_results
+from dockerlanes.runners.context import ResolvedImage, RunContext
+from dockerlanes.store.claims import Claim, new_claim
+from dockerlanes.store.events import Event, RunEnded, RunStarted, SelectedLane
+from dockerlanes.store.journal import JOURNAL, Journal
+from dockerlanes.store.layout import Store, write_whole
+from dockerlanes.store.record import Record
+from dockerlanes.store.results import Absence, RerunOptions, RunStatus, Summary
+from dockerlanes.store.runs import PLAN, create_run_folder
+from dockerlanes.store.source import github_context, read_source
+from dockerlanes.store.timings import learn
+
+# Each running lane takes a log, a pipe or two sockets, and macOS starts a process with 256.
+_OPEN_FILES = 8192
+
+
+@dataclass(frozen=True)
+class Request:
+    plan: Plan
+    access: Access
+    prebuilt: Prebuilt = field(default_factory=Prebuilt)
+    carried: RerunOptions = field(default_factory=RerunOptions)
+    registry_arguments: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Finished:
+    exit_code: int
+    summary: Summary
+    images: Mapping[str, ResolvedImage]
+    packages: Mapping[str, Path]
+
+
+def execute(request: Request) -> Finished:
+    plan = request.plan
+    check_inputs(plan, request.access)
+    files = lane_files(plan.registry, plan.selection.lanes, plan.selection.focus)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _OPEN_FILES:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(hard, _OPEN_FILES), hard)
+        )
+    return anyio.run(_execute, request, files)
+
+
+async def _execute(request: Request, files: Mapping[str, list[str]]) -> Finished:
+    plan, options = request.plan, request.plan.options
+    store = Store(plan.registry.root)
+    # Under nohup a hang-up is meant to be ignored.
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
+        try:
+            store.create()
+            run_id, folder = create_run_folder(store, options.run_id, options.log_dir)
+            with new_claim(store) as claim, watched(claim, options.engine_timeout):
+                claim.run_folder.symlink_to(folder)
+                with closing(Journal(folder)) as journal:
+                    start = _start_event(request, run_id, folder)
+                    journal.append(start)
+                    write_whole(folder / PLAN, to_json(plan_document(plan, request.access.masker.text)))
+                    return await _Session(request, claim, start, journal, files).conduct(signals)
+        except OSError as error:
+            raise StoreError(
+                f"cannot store the run in {error.filename or store.folder}: {error.strerror}"
+            ) from error
+
+
+def _start_event(request: Request, run_id: str, folder: Path) -> RunStarted:
+    plan, selection = request.plan, request.plan.selection
+    return RunStarted(
+        run_id=run_id,
+        folder=str(folder),
+        lanes=[
+            SelectedLane(
+                name=lane.name,
+                command=request.access.masker.text(lane.command),
+                image_kind=image_kind(plan.registry, lane),
+                focused=lane.name in selection.focus or None,
+            )
+            for lane in plan.lanes
+        ],
+        skipped=[Absence(name=name, reason=reason) for name, reason in selection.skipped.items()],
+        jobs=plan.jobs,
+        limits=plan.graph.limits,
+        estimate_seconds=round(plan.schedule.makespan, 3),
+        plan_digest=plan.registry.digest,
+        source=read_source(plan.registry.root),
+        options=request.carried,
+        registry_arguments=request.registry_arguments,
+        github=github_context(),
+        shard=selection.shard,
+    )
+
+
+class _Session:
+    def __init__(
+        self,
+        request: Request,
+        claim: Claim,
+        start: RunStarted,
+        journal: Journal,
+        files: Mapping[str, list[str]],
+    ) -> None:
+        plan, options = request.plan, request.plan.options
+        self._journal = journal
+        self._record = Record(start)
+        self._signal: signal.Signals | None = None
+        self._breakdown: DockerlanesError | None = None
+        self._event_loop = asyncio.get_running_loop()
+        self._run = RunContext(
+            plan.registry,
+            options,
+            start.run_id,
+            Path(start.folder),
+            claim,
+            request.access,
+            self._emit,
+            self._break_down,
+        )
+        self._phases = Phases(self._run, plan, request.prebuilt)
+        self._loop = Loop(self._run, plan, self._phases, files)
+        self._display = open_display(
+            self._record,
+            self._loop,
+            tail_lines=options.failure_tail_lines,
+            status_interval=options.status_interval,
+            verbose=options.verbose,
+        )
+
+    async def conduct(self, signals: AsyncIterator[signal.Signals]) -> Finished:
+        run, summary = self._run, None
+        try:
+            self._display.show(self._record.start)
+            async with anyio.create_task_group() as background:
+                background.start_soon(self._heed, signals)
+                background.start_soon(self._tick)
+                await self._run_jobs()
+                leftovers = await self._clear()
+                background.cancel_scope.cancel()
+            self._emit(self._end_event(leftovers))
+            summary = self._record.summary()
+            self._store(summary)
+            # With leftovers the claim stays, and the watchdog and later runs try again.
+            if not leftovers:
+                for stuck in recovery.discard(run.claim):
+                    run.notice(f"cannot remove the {stuck}")
+                    self._breakdown = self._breakdown or StoreError(stuck)
+            return Finished(self._exit_code(summary), summary, run.images, run.packages)
+        finally:
+            self._display.close(summary)
+
+    async def _run_jobs(self) -> None:
+        async with anyio.create_task_group() as background:
+            if self._run.options.deadline:
+                background.start_soon(self._keep_deadline, self._run.options.deadline)
+            try:
+                preflight = await self._phases.preflight()
+                if preflight.status != "passed":
+                    self._loop.halt(str(preflight.reason))
+            except StoreError as problem:
+                self._stop_for(problem)
+            if self._run.connected:
+                background.start_soon(self._run.connected.meter.sample_forever)
+            await self._loop.drive(self._display)
+            background.cancel_scope.cancel()
+
+    def _emit(self, event: Event) -> None:
+        self._record.apply(event)
+        try:
+            self._journal.append(event)
+        except OSError as error:
+            self._break_down(StoreError(f"cannot write {self._run.folder / JOURNAL}: {error.strerror}"))
+        self._display.show(event)
+
+    def _break_down(self, problem: DockerlanesError) -> None:
+        if not self._breakdown:
+            self._breakdown = problem
+            self._event_loop.call_soon_threadsafe(self._stop_for, problem)
+
+    def _stop_for(self, problem: DockerlanesError) -> None:
+        self._breakdown = self._breakdown or problem
+        if not self._record.end:
+            self._loop.cancel(self._run.masker.text(str(problem)))
+
+    async def _heed(self, signals: AsyncIterator[signal.Signals]) -> None:
+        run = self._run
+        async for number in signals:
+            reason = f"interrupted by {number.name}"
+            if not self._signal:
+                self._signal = number
+                self._loop.cancel(reason)
+            elif not run.hurried.reason:
+                run.notice("skipping the grace; still removing what was started")
+                run.hurried.fire(reason)
+                if run.connected:
+                    run.connected.engine.hurry()
+            else:
+                run.abandoned.fire(reason)
+
+    async def _keep_deadline(self, seconds: float) -> None:
+        await anyio.sleep(seconds)
+        self._loop.cancel(f"the deadline of {format_duration(seconds)} passed")
+
+    async def _tick(self) -> None:
+        while True:
+            await anyio.sleep(self._display.interval)
+            self._display.tick()
+
+    async def _clear(self) -> list[str]:
+        """Each job has removed its own. This finds what they could not, and what arrived late."""
+        run = self._run
+        leftovers = await recovery.end_processes(run.claim)
+        if run.connected:
+            try:
+                with anyio.fail_after(run.options.cleanup_timeout):
+                    leftovers += await recovery.clear_docker(run.claim, run.connected.engine)
+            except TimeoutError:
+                leftovers.append(recovery.unreachable(run.claim, DockerlanesError("the cleanup timed out")))
+            except DockerlanesError as problem:
+                leftovers.append(recovery.unreachable(run.claim, problem))
+        return leftovers
+
+    def _end_event(self, leftovers: list[str]) -> RunEnded:
+        status: RunStatus | None = None
+        reason = self._loop.cancel_reason
+        if self._breakdown and not self._signal:
+            status, reason = "failed", self._run.masker.text(str(self._breakdown))
+        elif reason:
+            status = "interrupted"
+        return RunEnded(status=status, reason=reason, leftovers=leftovers)
+
+    def _store(self, summary: Summary) -> None:
+        run = self._run
+        try:
+            write_results(run.folder, summary)
+            if run.options.timings:
+                learn(run.claim.store.timings(run.options.timings_file), summary, run.notice)
+        except StoreError as problem:
+            self._breakdown = self._breakdown or problem
+            run.notice(str(problem))
+
+    def _exit_code(self, summary: Summary) -> int:
+        if self._signal:
+            return 128 + self._signal
+        if self._breakdown:
+            return self._breakdown.exit_code
+        if summary.leftovers:
+            return 3
+        return 0 if summary.status == "passed" or self._run.options.allow_failures else 1

@@ -1,0 +1,132 @@
+"""Runs a lane on the host."""
+
+import os
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+
+from dockerlanes.errors import DockerlanesError, SetupError
+from dockerlanes.runners import artifacts
+from dockerlanes.runners.attempt import Attempt
+from dockerlanes.runners.processes import Host, HostProcess
+from dockerlanes.runners.protocol import Exit
+from dockerlanes.store.layout import remove_tree
+
+if TYPE_CHECKING:
+    from dockerlanes.runners.services import Services
+
+
+class LaneHost(Host):
+    """The host commands of an attempt (`prepare`, a host lane's `run`, `cleanup`), and the folders they share."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        super().__init__(attempt)
+        self.attempt = attempt
+        self.artifacts: Path | None = None
+        self._private: Path | None = None
+        self._local: dict[str, str] = {}
+
+    def private_folder(self) -> Path:
+        if not self._private:
+            self._private = self.attempt.run.claim.private_folder() / str(self.attempt.serial)
+            self._private.mkdir()
+        return self._private
+
+    def variables(self) -> dict[str, str]:
+        """Makes the attempt's folders on first use."""
+        attempt, lane, claim = self.attempt, self.attempt.lane, self.attempt.run.claim
+        if not self.artifacts:
+            self.artifacts = claim.folder / f"{attempt.serial}-artifacts"
+            self.artifacts.mkdir()
+            self._local["LANE_ARTIFACTS"] = str(self.artifacts)
+            if lane.cache:
+                cache = claim.store.caches / lane.cache
+                claim.use(str(cache))
+                cache.mkdir(parents=True, exist_ok=True)
+                self._local["LANE_CACHE"] = str(cache)
+            if attempt.has_home and not lane.image:
+                self._local |= self._make_home()
+        return attempt.environment(self._local)
+
+    async def close(self) -> None:
+        await super().close()
+        if self._private:
+            await anyio.to_thread.run_sync(remove_tree, self._private)
+
+    def _make_home(self) -> dict[str, str]:
+        attempt, home = self.attempt, self.private_folder() / "home"
+        if attempt.home_template:
+            shutil.copytree(attempt.home_template, home, symlinks=True)
+        home.mkdir(exist_ok=True)
+        home.chmod(0o700)
+        for place, source in attempt.home_files.items():
+            (home / place).parent.mkdir(parents=True, exist_ok=True)
+            (home / place).unlink(missing_ok=True)
+            shutil.copy(source, home / place)
+        folders = {"CONFIG": ".config", "CACHE": ".cache", "DATA": ".local/share", "STATE": ".local/state"}
+        return {
+            "HOME": str(home),
+            **{f"XDG_{kind}_HOME": str(home / path) for kind, path in folders.items()},
+            # Its contexts, certificates and plugins are how `docker` finds the engine.
+            "DOCKER_CONFIG": os.environ.get("DOCKER_CONFIG") or str(Path("~/.docker").expanduser()),
+        }
+
+
+@asynccontextmanager
+async def host_lane(host: LaneHost) -> AsyncIterator["HostLane"]:
+    attempt, services = host.attempt, None
+    async with AsyncExitStack() as stack:
+        if attempt.lane.services:
+            from dockerlanes.runners.services import services_of
+
+            services = await stack.enter_async_context(services_of(attempt))
+        lane = HostLane(host, services)
+        yield lane
+        try:
+            await lane.collect()
+        except (DockerlanesError, OSError) as problem:
+            attempt.fault(problem)
+
+
+class HostLane:
+    def __init__(self, host: LaneHost, services: "Services | None") -> None:
+        self._host = host
+        self._attempt = host.attempt
+        self._services = services
+        root, workdir = self._attempt.run.registry.root, self._attempt.lane.workdir
+        self._workdir = root / workdir if workdir else root
+        self._older: set[artifacts.Stamp] = set()
+        self._process: HostProcess | None = None
+
+    async def start(self) -> None:
+        attempt, lane = self._attempt, self._attempt.lane
+        if self._services:
+            await self._services.start()
+        attempt.begin()
+        attempt.addresses = await self._services.addresses() if self._services else {}
+        if lane.workdir and not self._workdir.is_dir():
+            raise SetupError(f"workdir: {self._workdir} is not a folder")
+        if lane.artifacts:
+            self._older = await anyio.to_thread.run_sync(artifacts.host_stamps, self._workdir, lane.artifacts)
+        self._process = self._host.spawn(lane.run, self._host.variables(), self._workdir)
+
+    async def wait(self) -> Exit:
+        assert self._process
+        return await self._process.wait()
+
+    async def stop(self, *, force: bool) -> None:
+        assert self._process
+        await self._process.stop(force=force)
+
+    async def collect(self) -> None:
+        attempt = self._attempt
+        if self._process and self._services:
+            await self._services.confirm_alive()
+        if self._process and attempt.lane.artifacts:
+            await anyio.to_thread.run_sync(
+                artifacts.copy_written, self._workdir, attempt.lane.artifacts, self._older, attempt.inbox
+            )

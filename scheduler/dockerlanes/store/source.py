@@ -1,0 +1,34 @@
+"""Which code a run tested."""
+
+import os
+from pathlib import Path
+
+from dockerlanes import tree
+from dockerlanes.store.layout import ARTIFACTS
+from dockerlanes.store.results import Source
+
+_GITHUB = {
+    "ref": "GITHUB_REF_NAME",
+    "repository": "GITHUB_REPOSITORY",
+    "runId": "GITHUB_RUN_ID",
+    "sha": "GITHUB_SHA",
+    "workflow": "GITHUB_WORKFLOW",
+}
+
+
+def read_source(root: Path) -> Source:
+    """Changes are those to files that git tracks: a CI job's downloads and outputs are no other source."""
+    commit = tree.git(root, "rev-parse", "--verify", "HEAD")
+    if commit is None:
+        return Source()
+    listing = tree.git(root, "diff", "-z", "--name-only", "--no-renames", "--relative", "HEAD")
+    changed = [path for path in tree.split_paths(listing) if not path.startswith(f"{ARTIFACTS}/")]
+    changes = tree.digest(tree.hashes(root, changed))[:16] if changed else None
+    return Source(commit=commit.decode().strip(), changes=changes)
+
+
+def github_context() -> dict[str, str]:
+    context = {key: os.environ[name] for key, name in _GITHUB.items() if os.environ.get(name)}
+    if (server := os.environ.get("GITHUB_SERVER_URL")) and context.keys() >= {"repository", "runId"}:
+        context["runUrl"] = f"{server}/{context['repository']}/actions/runs/{context['runId']}"
+    return context
