@@ -17,6 +17,20 @@ _COMMANDS = {
     "rerun": "running.rerun",
     "plan": "planning.plan",
     "list": "listing.list_lanes",
+    "timings": "timings.timings",
+    "runs": "stored.runs",
+    "logs": "stored.logs",
+    "report": "stored.report",
+    "build": "building.build",
+    "merge": "merging.merge",
+    "which": "ownership.which",
+    "audit": "ownership.audit",
+    "shell": "shell.shell",
+    "doctor": "doctor.doctor",
+    "clean": "clean.clean",
+    "init": "starting.init",
+    "import": "importing.import_plan",
+    "schema": "starting.schema",
 }
 
 
