@@ -44,9 +44,19 @@ class Display(Protocol):
 
 
 def open_display(
-    record: Record, view: RunView, *, tail_lines: int, status_interval: float, verbose: bool
+    record: Record,
+    view: RunView,
+    *,
+    tail_lines: int,
+    status_interval: float,
+    verbose: bool,
+    visit: bool = False,
 ) -> Display:
     outlet = Outlet()
+    if visit:
+        from dockerlanes.reports.visit import VisitDisplay
+
+        return VisitDisplay(record, view, outlet, tail_lines, status_interval=0, verbose=verbose)
     if os.environ.get("GITHUB_ACTIONS") == "true":
         from dockerlanes.reports.github import GitHubDisplay
 
