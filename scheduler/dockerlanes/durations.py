@@ -14,10 +14,7 @@ def parse_duration(value: object) -> float:
         return 0.0
     if not _WRITTEN.fullmatch(text):
         raise ValueError('expected a duration with its unit, such as "250ms", "90s" or "1h30m"')
-    try:
-        return float(durationpy.from_str(text).total_seconds())
-    except OverflowError:
-        raise ValueError("this duration is too long") from None
+    return float(durationpy.from_str(text).total_seconds())
 
 
 def format_duration(seconds: float) -> str:

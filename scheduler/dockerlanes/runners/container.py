@@ -46,8 +46,13 @@ class ContainerLane:
         async with dock.starts:
             attempt.begin()
             config = self._config = await self._configure()
+            # Each archive in or out costs a sixth of a short lane, and root's shell can do without both.
+            is_root = (await launch.user_of(dock, config)).partition(":")[0] in ("0", "root")
+            bare = is_root and isinstance(attempt.lane.run, str) and not staging.brings_files(attempt)
+            config["Entrypoint"] = staging.command_line(attempt.lane.run, own_artifacts=bare)
             await launch.create(self.container, config)
-            await launch.copy_in(dock, self.container, config, lambda packer: packer.add_lane(attempt))
+            if not bare:
+                await launch.copy_in(dock, self.container, config, lambda packer: packer.add_lane(attempt))
             await self._note_older_files()
             await self.container.start(attempt.output.write, attempt.output.note)
         dock.meter.watch(self.container, attempt)
@@ -90,7 +95,7 @@ class ContainerLane:
         # Docker's init then passes TERM on to the whole group, as on the host.
         env = {"TINI_KILL_PROCESS_GROUP": "1"} | staging.lane_environment(attempt)
         config = launch.container_config(self._dock, attempt, lane, lane.image, env, self._services.network())
-        config |= {"Entrypoint": staging.command_line(lane.run), "Cmd": [], "Healthcheck": {"Test": ["NONE"]}}
+        config |= {"Cmd": [], "Healthcheck": {"Test": ["NONE"]}}
         config["HostConfig"]["Init"] = lane.init is not False
         if lane.cache:
             project = checkout(attempt.run.registry.root)

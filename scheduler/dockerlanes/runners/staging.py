@@ -30,12 +30,23 @@ elif command -v bash >/dev/null; then bash -eo pipefail -c "$0"
 else sh -ec "$0"
 fi
 status=$?
-while [ "${{stopping-}}" ] && kill -0 -1 2>/dev/null; do sleep 0.1 || break; done
-exit $status"""
+while [ "${{stopping-}}" ] && kill -0 -1 2>/dev/null; do sleep 0.1 || break; done"""
 
 
-def command_line(command: str | Sequence[str]) -> list[str]:
-    return ["sh", "-c", _SHELL, command] if isinstance(command, str) else list(command)
+def command_line(command: str | Sequence[str], *, own_artifacts: bool = False) -> list[str]:
+    """With `own_artifacts` the shell makes that folder, and removes it again if it stays empty."""
+    if not isinstance(command, str):
+        return list(command)
+    before, after = (
+        (f"mkdir -p -m 777 {ARTIFACTS}", f"rmdir {ARTIFACTS} 2>/dev/null") if own_artifacts else ("", "")
+    )
+    return ["sh", "-c", f"{before}\n{_SHELL}\n{after}\nexit $status", command]
+
+
+def brings_files(attempt: Attempt) -> bool:
+    lane = attempt.lane
+    packages = any(name in attempt.run.packages for name in lane.needs)
+    return bool(lane.copy_paths or lane.cache or attempt.has_home or packages)
 
 
 def workdir(options: ContainerOptions) -> str | None:

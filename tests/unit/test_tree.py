@@ -1,0 +1,65 @@
+import pytest
+
+from dockerlanes import tree
+from dockerlanes.errors import SetupError
+
+
+@pytest.fixture
+def root(project):
+    for path in (
+        "src/a.py",
+        "src/a.pyc",
+        "src/deep/b.py",
+        "dist/app.whl",
+        "dist/inner/c",
+        "pages/[id].js",
+        "made/x",
+    ):
+        project.write(path, path)
+    project.write(".gitignore", "*.pyc\ndist/\n")
+    project.write("made/.gitignore", "*\n")
+    project.commit()
+    project.write(".artifacts/docker-tests/old/summary.json")
+    return project.root
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("src", ["src/a.py", "src/deep/b.py"]),
+        ("src/**", ["src/a.py", "src/deep/b.py"]),
+        ("src/*", ["src/a.py", "src/deep/b.py"]),
+        ("src/a.*", ["src/a.py"]),
+        ("**/*.py", ["src/a.py", "src/deep/b.py"]),
+        ("src/a.pyc", ["src/a.pyc"]),
+        ("src/*.pyc", ["src/a.pyc"]),
+        ("dist", ["dist/app.whl", "dist/inner/c"]),
+        ("dist/*.whl", ["dist/app.whl"]),
+        ("dist/inner", ["dist/inner/c"]),
+        ("made", ["made/.gitignore", "made/x"]),
+        ("pages/[id].js", ["pages/[id].js"]),
+        (".", [".gitignore", "pages/[id].js", "src/a.py", "src/deep/b.py"]),
+    ],
+)
+def test_ignored_files_are_left_out_unless_they_are_named(root, pattern, expected):
+    assert sorted(path for path, is_folder in tree.unignored(root, [pattern]) if not is_folder) == expected
+
+
+def test_a_path_that_matches_nothing_is_an_error(root):
+    with pytest.raises(SetupError, match="nothing"):
+        tree.unignored(root, ["src", "scr"])
+
+
+def test_inputs_include_ignored_files(root):
+    assert tree.files(root, ["src/**"]) == ["src/a.py", "src/a.pyc", "src/deep/b.py"]
+
+
+def test_a_hash_follows_links_and_sees_the_executable_bit(root):
+    (root / "link").symlink_to("src")
+    (root / "src/loop").symlink_to("..")
+    seen = [tree.hashes(root, ["link"])]
+    (root / "src/deep/b.py").write_text("changed")
+    seen.append(tree.hashes(root, ["link"]))
+    (root / "src/deep/b.py").chmod(0o755)
+    seen.append(tree.hashes(root, ["link"]))
+    assert len({each["link"] for each in seen}) == 3
