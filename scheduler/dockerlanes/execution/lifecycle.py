@@ -14,6 +14,7 @@ from dockerlanes.errors import DockerlanesError, SetupError
 from dockerlanes.execution.lending import Lender
 from dockerlanes.runners import artifacts
 from dockerlanes.runners.attempt import Attempt, WithdrawnError
+from dockerlanes.runners.attended import Attended
 from dockerlanes.runners.host import LaneHost, host_lane
 from dockerlanes.runners.protocol import PASSED, Verdict, Workload, cancelled
 from dockerlanes.store.layout import remove_tree
@@ -139,6 +140,10 @@ class Lifecycle:
     def _runner(self) -> AbstractAsyncContextManager[Workload]:
         if not self._attempt.lane.image:
             return host_lane(self._host)
+        if isinstance(self._attempt.lane.run, Attended):
+            from dockerlanes.runners.terminal import entered_container
+
+            return entered_container(self._host)
         from dockerlanes.runners.container import container_lane
 
         return container_lane(self._attempt)

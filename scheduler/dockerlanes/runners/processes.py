@@ -17,6 +17,7 @@ import anyio
 from dockerlanes.errors import SetupError
 from dockerlanes.runners import marks, shim
 from dockerlanes.runners.activity import Activity
+from dockerlanes.runners.attended import Attended
 from dockerlanes.runners.protocol import Exit, Verdict
 
 _READ_SIZE = 1 << 16
@@ -98,15 +99,16 @@ class Host:
             # A task for each pipe would cost more than the shortest lanes do.
             asyncio.get_running_loop().add_reader(self._pipe[0], self._read)
         self._marks.add(mark)
+        attended = isinstance(command, Attended)
         popen = subprocess.Popen(
             ["bash", "-eo", "pipefail", "-c", marks.marking(mark) + script, *arguments],
             executable=_bash(),
             cwd=cwd or run.registry.root,
             env=self.environment(env),
-            stdin=subprocess.DEVNULL,
-            stdout=self._pipe[1],
-            stderr=self._pipe[1],
-            start_new_session=True,
+            stdin=None if attended else subprocess.DEVNULL,
+            stdout=None if attended else self._pipe[1],
+            stderr=None if attended else self._pipe[1],
+            start_new_session=not attended,
         )
         return HostProcess(popen, mark, self)
 
