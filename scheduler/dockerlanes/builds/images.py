@@ -13,6 +13,9 @@ from dockerlanes.runners.context import ResolvedImage, RunContext
 from dockerlanes.store.claims import in_use
 from dockerlanes.store.layout import remove_tree
 
+# An attestation holds the time, which would give an unchanged image a new id.
+BUILDER_SETTINGS = {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1", "BUILDKIT_PROGRESS": "plain"}
+
 
 class Images:
     def __init__(self, run: RunContext, engine: Engine) -> None:
@@ -21,7 +24,9 @@ class Images:
         self._pulled: set[str] = set()
         self._pulling: dict[str, anyio.Lock] = {}
 
-    async def pull(self, build: Build, reference: str, platform: str | None = None) -> ResolvedImage:
+    async def pull(
+        self, build: Build, reference: str, platform: str | None = None, *, always: bool = False
+    ) -> ResolvedImage:
         """Once a run, however many lanes and Dockerfiles name it."""
         async with self._pulling.setdefault(reference, anyio.Lock()):
             found = await inspect_image(self._engine, reference)
@@ -30,7 +35,7 @@ class Images:
                 reference.removeprefix("sha256:")
             )
             build.reused = found is not None and (
-                is_id or self._run.options.pull == "missing" or reference in self._pulled
+                is_id or (self._run.options.pull == "missing" and not always) or reference in self._pulled
             )
             if not build.reused:
                 flags = [f"--platform={platform}"] if platform else []
@@ -54,21 +59,21 @@ class Images:
         build.reused = True
         if verify := self._run.registry.images[name].verify:
             await build.command("verify", verify, {"IMAGE_TAG": reference})
-        return await self._register(name, image_id, None)
+        return await self.register(name, image_id, None)
 
     async def make(self, build: Build, name: str) -> ResolvedImage:
         run, image = self._run, self._run.registry.images[name]
         catalog = Catalog(run.claim.store, name)
         if not run.options.build:
-            if not (latest := await self._still_there(next(iter(catalog.generations()), None))):
+            if not (latest := await self.still_there(next(iter(catalog.generations()), None))):
                 raise SetupError("it has not been built here, and --no-build forbids that")
             build.reused = True
-            return await self._register(name, latest.content, None)
+            return await self.register(name, latest.content, None)
 
         fingerprint = await build.fingerprint(image) if image.build else ""
-        if known := await self._still_there(catalog.find(fingerprint)):
+        if known := await self.still_there(catalog.find(fingerprint)):
             build.reused = True
-            return await self._register(name, known.content, fingerprint)
+            return await self.register(name, known.content, fingerprint)
 
         draft = f"{repository(run.registry.root, name)}:{build.key}"
         variables = build.variables(image) | {"IMAGE_TAG": draft}
@@ -85,19 +90,19 @@ class Images:
                 build.reused = catalog.find(fingerprint) is not None
             if image.verify and not build.reused:
                 await build.command("verify", image.verify, variables, image.timeout)
-            return await self._register(
+            return await self.register(
                 name, built["Id"], fingerprint if await build.inputs_unchanged() else ""
             )
         finally:
             with anyio.CancelScope(shield=True):
                 await untag_image(self._engine, draft)
 
-    async def _still_there(self, generation: Generation | None) -> Generation | None:
+    async def still_there(self, generation: Generation | None) -> Generation | None:
         if generation:
             self._run.claim.use(generation.name)
         return generation if generation and await inspect_image(self._engine, generation.content) else None
 
-    async def _register(self, name: str, image_id: str, fingerprint: str | None) -> ResolvedImage:
+    async def register(self, name: str, image_id: str, fingerprint: str | None) -> ResolvedImage:
         """Tags it by its id, and lets old generations go. Without a fingerprint it keeps the one that it had."""
         run, catalog = self._run, Catalog(self._run.claim.store, name)
         tag = f"{repository(run.registry.root, name)}:{image_id.removeprefix('sha256:')[:16]}"
@@ -150,12 +155,10 @@ class Images:
                 f"--tag={variables['IMAGE_TAG']}",
                 f"--file={dockerfile}",
             ]
-            # An attestation holds the time, which would give an unchanged image a new id.
-            quiet = {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1", "BUILDKIT_PROGRESS": "plain"}
             await build.command(
                 "docker build",
                 [*command, *flags, *image.build_flags, str(context)],
-                variables | quiet,
+                variables | BUILDER_SETTINGS,
                 image.timeout,
             )
         finally:

@@ -1,8 +1,9 @@
 """A run's use of the Docker engine: paced starts, networks, and what is known of its images."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 import anyio
@@ -11,11 +12,15 @@ from dockerlanes.engine import networks, sweep
 from dockerlanes.engine.client import Engine, Json
 from dockerlanes.engine.images import inspect_image
 from dockerlanes.errors import SetupError
-from dockerlanes.runners import owned
+from dockerlanes.runners import owned, shim
 from dockerlanes.runners.activity import Activity
 from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.context import RunContext
 from dockerlanes.runners.usage import UsageMeter
+from dockerlanes.store.claims import OWNER_LABEL
+
+if TYPE_CHECKING:
+    from dockerlanes.builds.compose import ComposeImages
 
 # More starts at once finish no sooner, and each takes longer.
 _STARTS_PER_CORE = 3
@@ -31,11 +36,14 @@ class Dock:
         self.meter = UsageMeter()
         # The ids that each user has in each image.
         self.owners: dict[tuple[str, str], tuple[int, int]] = {}
+        # Set by the first Compose build job, which every Compose lane waits for.
+        self.compose_images: ComposeImages | None = None
         self._run = run
         self._images: dict[str, Json] = {}
         self._bridge_options: dict[str, str] | None = None
         self._network_queue = anyio.Lock()
         self._network_freed = anyio.Event()
+        self._network_waiters: set[str] = set()
 
     @classmethod
     async def open(cls, run: RunContext) -> "Dock":
@@ -54,51 +62,74 @@ class Dock:
             self._images[image_id] = found
         return self._images[image_id]
 
-    async def create_network(self, attempt: Attempt) -> None:
+    async def bridge_options(self) -> dict[str, str]:
         if self._bridge_options is None:
             self._bridge_options = await networks.bridge_options(self.engine)
-        options = self._bridge_options
+        return self._bridge_options
+
+    async def create_network(self, attempt: Attempt) -> None:
+        options = await self.bridge_options()
         await self.get_networks(
             attempt, lambda: networks.create_network(self.engine, attempt.key, attempt.labels, options)
         )
 
     async def get_networks(self, attempt: Attempt, create: Callable[[], Awaitable[bool]]) -> None:
         """Waits until `create` succeeds. It gives False, and keeps nothing, when the engine has no network left."""
-        if not self._network_queue.locked() and await create():
+        if not self._network_waiters and await create():
             return
-        async with attempt.aside("waiting for a free network"), self._network_queue:
-            while True:
-                freed = self._network_freed
-                held_before = await self._holds_network(attempt)
-                if await create():
-                    return
-                if not held_before and not await self._holds_network(attempt):
-                    raise SetupError(
-                        "Docker has no addresses left for a network, and this run holds none that it could free: "
-                        'remove unused networks, or set network = "shared"'
-                    )
-                with anyio.move_on_after(_NETWORK_POLL_SECONDS):
-                    await freed.wait()
+        async with attempt.aside("waiting for a free network"):
+            self._network_waiters.add(attempt.key)
+            try:
+                async with self._network_queue:
+                    await self._keep_trying(create)
+            finally:
+                self._network_waiters.remove(attempt.key)
 
     async def remove_network(self, attempt: Attempt) -> None:
         await networks.remove_network(self.engine, attempt.key)
         self._announce_free_network()
 
+    async def remove(self, resources: Sequence[sweep.Resource]) -> bool:
+        """Tells whether all are gone."""
+        stuck = await sweep.remove(self.engine, resources)
+        self._announce_free_network()
+        return not stuck
+
     async def clear(self, activity: Activity) -> None:
         """Removes all that a job has in Docker, or with `--keep` marks it as kept and says how to get in."""
-        resources = sweep.without_kept(await owned.of_job(self.engine, activity.key))
+        adopted = shim.adopted_projects(activity)
+        found = await owned.of_job(self.engine, activity.key, adopted)
+        # Only what has our labels can be kept: `clean` would not find the rest.
+        resources = sweep.without_kept([each for each in found if OWNER_LABEL in each.labels])
         containers = [each for each in resources if each.kind == "container"]
         if containers and isinstance(activity, Attempt) and activity.kept:
             names = [await sweep.keep(self.engine, container) for container in containers]
             ways_in = "".join(f"\n  docker exec -it {name} sh" for name in names)
             self._run.notice(f"{activity.lane.name}: kept until `dockerlanes clean`; enter with:{ways_in}")
-            return
-        await sweep.remove(self.engine, resources)
-        self._announce_free_network()
+            resources = []
+        if await self.remove(resources + [each for each in found if OWNER_LABEL not in each.labels]):
+            shim.forget_projects(activity)
+        if shim.used_compose(activity):
+            await owned.untag_project_images(self.engine, f"{activity.key}-", f"{activity.key}_")
 
-    async def _holds_network(self, waiter: Attempt) -> bool:
+    async def _keep_trying(self, create: Callable[[], Awaitable[bool]]) -> None:
+        while True:
+            freed = self._network_freed
+            held_before = await self._could_free_network()
+            if await create():
+                return
+            if not held_before and not await self._could_free_network():
+                raise SetupError(
+                    "Docker has no addresses left for a network, and this run holds none that it could free: "
+                    'remove unused networks, or set network = "shared"'
+                )
+            with anyio.move_on_after(_NETWORK_POLL_SECONDS):
+                await freed.wait()
+
+    async def _could_free_network(self) -> bool:
+        """A lane that itself waits for one frees none."""
         held = sweep.without_kept(await owned.of_run(self.engine, self._run.claim, ("container", "network")))
-        return any(each.kind == "network" and each.job != waiter.key for each in held)
+        return any(each.kind == "network" and each.job not in self._network_waiters for each in held)
 
     def _announce_free_network(self) -> None:
         self._network_freed.set()

@@ -17,6 +17,7 @@ from dockerlanes.runners.protocol import Exit
 from dockerlanes.store.layout import remove_tree
 
 if TYPE_CHECKING:
+    from dockerlanes.runners.compose import Stack
     from dockerlanes.runners.services import Services
 
 
@@ -78,13 +79,17 @@ class LaneHost(Host):
 
 @asynccontextmanager
 async def host_lane(host: LaneHost) -> AsyncIterator["HostLane"]:
-    attempt, services = host.attempt, None
-    async with AsyncExitStack() as stack:
+    attempt, services, stack = host.attempt, None, None
+    async with AsyncExitStack() as exits:
         if attempt.lane.services:
             from dockerlanes.runners.services import services_of
 
-            services = await stack.enter_async_context(services_of(attempt))
-        lane = HostLane(host, services)
+            services = await exits.enter_async_context(services_of(attempt))
+        if attempt.lane.compose:
+            from dockerlanes.runners.compose import stack_of
+
+            stack = await exits.enter_async_context(stack_of(attempt, host))
+        lane = HostLane(host, services, stack)
         yield lane
         try:
             await lane.collect()
@@ -93,10 +98,11 @@ async def host_lane(host: LaneHost) -> AsyncIterator["HostLane"]:
 
 
 class HostLane:
-    def __init__(self, host: LaneHost, services: "Services | None") -> None:
+    def __init__(self, host: LaneHost, services: "Services | None", stack: "Stack | None") -> None:
         self._host = host
         self._attempt = host.attempt
         self._services = services
+        self._stack = stack
         root, workdir = self._attempt.run.registry.root, self._attempt.lane.workdir
         self._workdir = root / workdir if workdir else root
         self._older: set[artifacts.Stamp] = set()
@@ -107,12 +113,17 @@ class HostLane:
         if self._services:
             await self._services.start()
         attempt.begin()
-        attempt.addresses = await self._services.addresses() if self._services else {}
         if lane.workdir and not self._workdir.is_dir():
             raise SetupError(f"workdir: {self._workdir} is not a folder")
+        addresses = await self._services.addresses() if self._services else {}
+        stack_variables = {}
+        if self._stack:
+            stack_variables = await self._stack.start(self._host.variables())
+            addresses |= self._stack.addresses
+        attempt.addresses = addresses
         if lane.artifacts:
             self._older = await anyio.to_thread.run_sync(artifacts.host_stamps, self._workdir, lane.artifacts)
-        self._process = self._host.spawn(lane.run, self._host.variables(), self._workdir)
+        self._process = self._host.spawn(lane.run, self._host.variables() | stack_variables, self._workdir)
 
     async def wait(self) -> Exit:
         assert self._process

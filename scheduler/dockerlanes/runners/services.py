@@ -107,14 +107,14 @@ class Services:
                 if on_host and not bound.get(f"{port}/tcp"):
                     raise SetupError(f"service {name} has no port {port} to reach, since it is not running")
                 address = f"127.0.0.1:{bound[f'{port}/tcp'][0]['HostPort']}" if on_host else f"{name}:{port}"
-                variables[f"LANE_SERVICE_{as_variable(name)}_{port}"] = address
+                variables[address_variable(name, port)] = address
         return variables
 
     async def confirm_alive(self) -> None:
         """A service may have died in the very moment in which the lane ended."""
         for sidecar in self._sidecars.values():
             if not sidecar.spec.one_shot and not (state := await sidecar.container.state())["Running"]:
-                self._blame(sidecar, SetupError(_death(state, "while the lane ran")))
+                self._blame(sidecar, SetupError(death(state, "while the lane ran")))
 
     async def close(self) -> None:
         # A create that is under way cannot be abandoned, and must not land after the removal.
@@ -163,7 +163,7 @@ class Services:
                 try:
                     state = await sidecar.container.wait()
                     when = "while the lane ran" if sidecar.ready.is_set() else "before it was ready"
-                    self._blame(sidecar, SetupError(_death(state, when)))
+                    self._blame(sidecar, SetupError(death(state, when)))
                 except DockerlanesError as problem:
                     self._blame(sidecar, problem)
                 checks.cancel_scope.cancel()
@@ -221,7 +221,7 @@ class Services:
         )
         with anyio.move_on_after(limit):
             if (state := await sidecar.container.wait())["ExitCode"]:
-                raise SetupError(_death(state, "and a one-shot service must exit 0"))
+                raise SetupError(death(state, "and a one-shot service must exit 0"))
             sidecar.ready.set()
             return
         raise SetupError(f"did not end within {format_duration(limit)}")
@@ -265,11 +265,20 @@ class Services:
             kind = EngineLostError if isinstance(problem, EngineLostError) else SetupError
             problem = kind(f"service {sidecar.name}: {problem}")
         attempt.fault(problem)
-        if sidecar.log and (lines := sidecar.log.tail().splitlines()[-_SHOWN_LOG_LINES:]):
-            attempt.output.note("\n".join([f"the log of service {sidecar.name} ends:", *lines]))
+        if sidecar.log:
+            show_service_log(attempt, sidecar.name, sidecar.log)
 
 
-def _death(state: Json, when: str) -> str:
+def show_service_log(attempt: Attempt, name: str, log: Output) -> None:
+    if lines := log.tail().splitlines()[-_SHOWN_LOG_LINES:]:
+        attempt.output.note("\n".join([f"the log of service {name} ends:", *lines]))
+
+
+def address_variable(service: str, port: int) -> str:
+    return f"LANE_SERVICE_{as_variable(service)}_{port}"
+
+
+def death(state: Json, when: str) -> str:
     cause = "was killed for lack of memory" if state.get("OOMKilled") else f"exited with {state['ExitCode']}"
     return f"{cause} {when}"
 
