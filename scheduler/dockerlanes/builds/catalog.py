@@ -5,8 +5,10 @@ import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from pydantic import ConfigDict, TypeAdapter
+
 from dockerlanes.store.claims import checkout
-from dockerlanes.store.layout import Store, write_whole
+from dockerlanes.store.layout import Store, locked, write_whole
 
 # Enough to switch between branches without a rebuild.
 GENERATIONS_KEPT = 3
@@ -22,6 +24,9 @@ class Generation:
     content: str
 
 
+_GENERATIONS = TypeAdapter(list[Generation], config=ConfigDict(defer_build=True))
+
+
 def repository_prefix(root: Path) -> str:
     return f"dockerlanes-{checkout(root)}/"
 
@@ -35,14 +40,17 @@ class Catalog:
 
     def __init__(self, store: Store, name: str) -> None:
         self.folder = store.builds / name
+        self._lock = store.pruning
         self._file = self.folder / "generations.json"
 
     def generations(self) -> list[Generation]:
         try:
-            return [Generation(**entry) for entry in json.loads(self._file.read_bytes())]
-        except (FileNotFoundError, ValueError, TypeError):
+            listed = _GENERATIONS.validate_json(self._file.read_bytes())
+        except (FileNotFoundError, ValueError):
             # It is only a cache: without it things are built again.
             return []
+        # These names get removed, so none may lead elsewhere.
+        return [each for each in listed if re.fullmatch(r"dockerlanes-[\w-]+(/[\w-]+:\w+)?", each.name)]
 
     def find(self, fingerprint: str) -> Generation | None:
         return next(
@@ -51,11 +59,12 @@ class Catalog:
 
     def promote(self, current: Generation, in_use: set[str]) -> list[Generation]:
         """Makes it the newest. Returns those that have dropped out and that no live run uses."""
-        before = self.generations()
-        ranked = [current, *(each for each in before if each.name != current.name)]
-        dropped = [each for each in ranked[GENERATIONS_KEPT:] if each.name not in in_use]
-        kept = [each for each in ranked if each not in dropped]
-        if kept != before:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            write_whole(self._file, json.dumps([asdict(each) for each in kept]))
+        with locked(self._lock):
+            before = self.generations()
+            ranked = [current, *(each for each in before if each.name != current.name)]
+            dropped = [each for each in ranked[GENERATIONS_KEPT:] if each.name not in in_use]
+            kept = [each for each in ranked if each not in dropped]
+            if kept != before:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                write_whole(self._file, json.dumps([asdict(each) for each in kept]))
         return dropped

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import anyio
+import anyio.lowlevel
 import urllib3
 from docker.errors import APIError, DockerException
 from docker.transport import UnixHTTPAdapter
@@ -42,8 +43,11 @@ class Engine:
         self.api: Any = api
         self.address = address
         self.timeout = timeout
+        # A request that creates something got no answer, so it may yet take effect.
+        self.unanswered = False
         self._lost = False
         self._impatient = False
+        self._waits: set[anyio.CancelScope] = set()
         # Stop requests must never queue behind blocked ones.
         self._threads = anyio.CapacityLimiter(math.inf)
 
@@ -70,8 +74,10 @@ class Engine:
         return engine
 
     def hurry(self) -> None:
-        """From now on a request gets one short try."""
+        """From now on a request gets one short try, and so do those under way."""
         self._impatient = True
+        for wait in self._waits:
+            wait.deadline = anyio.current_time() + _IMPATIENT_SECONDS
 
     async def call(
         self,
@@ -97,9 +103,11 @@ class Engine:
         async def once() -> _Result:
             short = self._lost or self._impatient
             self.api.timeout = min(self.timeout, _IMPATIENT_SECONDS) if short else self.timeout
-            return await anyio.to_thread.run_sync(
-                self._translate, action, request, abandon_on_cancel=abandon, limiter=self._threads
-            )
+            try:
+                return await self._in_thread(action, request, shield=not abandon)
+            except EngineLostError:
+                self.unanswered |= not abandon
+                raise
 
         retrying = AsyncRetrying(
             retry=retry_if_exception(passing),
@@ -125,6 +133,21 @@ class Engine:
                 return None
             raise
 
+    async def _in_thread(self, action: str, request: Callable[[], _Result], *, shield: bool) -> _Result:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        with anyio.CancelScope(shield=shield) as wait:
+            self._waits.add(wait)
+            try:
+                return await anyio.to_thread.run_sync(
+                    self._translate, action, request, abandon_on_cancel=True, limiter=self._threads
+                )
+            finally:
+                self._waits.remove(wait)
+        raise self._no_answer(action, "there was no time to wait")
+
+    def _no_answer(self, action: str, cause: str) -> EngineLostError:
+        return EngineLostError(f"Docker at {self.address} did not answer when asked to {action}: {cause}")
+
     def _translate(self, action: str, request: Callable[[], _Result]) -> _Result:
         try:
             result = request()
@@ -134,8 +157,7 @@ class Engine:
         except DockerException as error:
             raise EngineError(f"Docker could not {action}: {error}") from error
         except BROKEN_CONNECTION as error:
-            message = f"Docker at {self.address} did not answer when asked to {action}: {_root_cause(error)}"
-            raise EngineLostError(message) from error
+            raise self._no_answer(action, _root_cause(error)) from error
         self._lost = False
         return result
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import IO, Any
 
 import anyio
@@ -13,7 +14,9 @@ from dockerlanes.errors import EngineError, SetupError, StoreError
 _NEVER_STARTED = "0001-"
 # The engine ends the output a moment before it reports the exit.
 _EXIT_LAG_SECONDS = 3.0
+_SLOW_POLL_SECONDS = 0.25
 _IN_MEMORY_BYTES = 1 << 20
+_OUTPUT_LOST = "the engine's output stream broke; some output may be missing"
 
 
 def spool() -> IO[bytes]:
@@ -30,6 +33,7 @@ class Container:
         self.started = False
         self._api = engine.api
         self._tty = False
+        self._reattached = False
         self._stream: Stream | None = None
         self._sink: Sink = lambda _: None
         self._note: Callable[[str], None] = lambda _: None
@@ -37,18 +41,26 @@ class Container:
     async def create(self, config: Json) -> list[str]:
         """Returns the engine's warnings."""
         self.requested, self._tty = True, bool(config.get("Tty"))
-        try:
-            created = await self.engine.call(
-                "create the container",
-                lambda: self._api.create_container_from_config(config, self.name),
-                abandon=False,
-            )
-        except RefusedError as error:
-            # A try whose answer was lost has taken the name.
-            if error.status == 409 and self.name in error.explanation:
+        deadline = anyio.current_time() + self.engine.timeout * 2
+        while True:
+            try:
+                created = await self.engine.call(
+                    "create the container",
+                    lambda: self._api.create_container_from_config(config, self.name),
+                    abandon=False,
+                )
+                return list(created.get("Warnings") or ())
+            except RefusedError as error:
+                if (
+                    error.status != 409
+                    or self.name not in error.explanation
+                    or anyio.current_time() > deadline
+                ):
+                    raise
+            # A try whose answer was lost has taken the name, and may still be at work.
+            if await self._find():
                 return []
-            raise
-        return list(created.get("Warnings") or ())
+            await anyio.sleep(_SLOW_POLL_SECONDS)
 
     async def put(self, archive: IO[bytes]) -> None:
         def request() -> None:
@@ -71,6 +83,9 @@ class Container:
                         archive.write(chunk)
                     except OSError as error:
                         raise StoreError(f"cannot store {path} of the container: {error.strerror}") from error
+            # An answer that is cut within its headers looks like a whole one with no body.
+            if not archive.tell():
+                raise ConnectionResetError("the answer was cut short")
             archive.seek(0)
             return archive
 
@@ -97,28 +112,33 @@ class Container:
         """The container's final state, once its output has been passed on. It may be cancelled and called again."""
         while True:
             assert self._stream
-            # A silent stream may be a hung one, so the state is asked for now and then.
-            with anyio.move_on_after(self.engine.timeout / 2):
+            # A silent stream may be a hung one, or one that came too late to see the end.
+            with anyio.move_on_after(_SLOW_POLL_SECONDS if self._reattached else self.engine.timeout / 2):
                 await self._stream.ended.wait()
             lag_ends, pause = anyio.current_time() + _EXIT_LAG_SECONDS, 0.005
             while (state := await self.state())["Running"] and self._stream.ended.is_set():
-                if anyio.current_time() > lag_ends:
-                    self._note("the engine's output stream broke; some output may be missing")
+                if self._stream.broken or anyio.current_time() > lag_ends:
+                    self._note(_OUTPUT_LOST)
+                    self._reattached = True
                     await self._attach()
-                await anyio.sleep(pause := min(pause * 2, 0.25))
+                await anyio.sleep(pause := min(pause * 2, _SLOW_POLL_SECONDS))
             if not state["Running"]:
                 if state["StartedAt"].startswith(_NEVER_STARTED):
                     raise EngineError(f"the container never started: {state.get('Error')}")
-                await self._stream.drain(_EXIT_LAG_SECONDS)
+                whole = await self._stream.drain(_EXIT_LAG_SECONDS)
+                if not whole and not self._reattached:
+                    self._note(_OUTPUT_LOST)
                 return state
 
     async def inspect(self) -> Json:
-        found = await self.engine.call_unless(
+        if (found := await self._find()) is None:
+            raise SetupError("something else removed the container")
+        return found
+
+    async def _find(self) -> Json | None:
+        return await self.engine.call_unless(
             {404}, "inspect the container", lambda: self._api.inspect_container(self.name)
         )
-        if found is None:
-            raise SetupError("something else removed the container")
-        return dict(found)
 
     async def state(self) -> Json:
         return dict((await self.inspect())["State"])
@@ -134,13 +154,16 @@ class Container:
         )
         path = f"/exec/{created['Id']}/start"
         body = {"Detach": False, "Tty": False}
-        stream = await Stream.open(
-            self.engine, "run a command in the container", path, sink, framed=True, body=body
-        )
         try:
-            await stream.ended.wait()
-        finally:
-            stream.close()
+            action = "run a command in the container"
+            with closing(
+                await Stream.open(self.engine, action, path, sink, framed=True, body=body)
+            ) as stream:
+                await stream.ended.wait()
+        except RefusedError as error:
+            # A try whose answer was lost has started it.
+            if "already" not in error.explanation:
+                raise
         while True:
             state = await self.engine.call("inspect a command", lambda: self._api.exec_inspect(created["Id"]))
             if not state["Running"] and state["ExitCode"] is not None:

@@ -22,12 +22,17 @@ class Stream:
     def __init__(self, response: Any, sink: Sink, *, framed: bool) -> None:
         self.ended = anyio.Event()
         self.received = 0
+        # It ended with an error or within a frame. A clean cut looks like the end of the output.
+        self.broken = False
+        self._unframer = _Unframer(sink)
+        # A slow disk may hold up the sink, which is not silence.
+        self._busy = False
         self._response = response
         # The SDK reads the bare socket, which loses what came with the headers and stalls over TLS.
         self._file = response.raw._fp.fp
         self._socket: socket.socket = self._file.raw._sock
         self._socket.settimeout(None)
-        arguments = (_Unframer(sink).feed if framed else sink, anyio.lowlevel.current_token())
+        arguments = (self._unframer.feed if framed else sink, anyio.lowlevel.current_token())
         threading.Thread(target=self._pump, args=arguments, daemon=True).start()
 
     @classmethod
@@ -50,25 +55,35 @@ class Stream:
             with suppress(OSError):
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
-    async def drain(self, patience: float) -> None:
-        """Waits for the end of the output for as long as more keeps coming."""
+    async def drain(self, patience: float) -> bool:
+        """Waits for the end of the output for as long as more keeps coming, and tells whether it came."""
         seen = -1
-        while seen != self.received and not self.ended.is_set():
+        while (seen != self.received or self._busy) and not self.ended.is_set():
             seen = self.received
             with anyio.move_on_after(patience):
                 await self.ended.wait()
         self.close()
+        return self.ended.is_set() and not self.broken
 
     def _pump(self, sink: Sink, loop: anyio.lowlevel.EventLoopToken) -> None:
         try:
-            with suppress(*BROKEN_CONNECTION, ValueError):
-                while chunk := self._file.read1(_READ_SIZE):
-                    sink(chunk)
-                    self.received += len(chunk)
+            while chunk := self._read():
+                self._busy = True
+                sink(chunk)
+                self._busy = False
+                self.received += len(chunk)
+            self.broken |= self._unframer.within_frame
         finally:
             with suppress(RuntimeError):
                 anyio.from_thread.run_sync(self.ended.set, token=loop)
             self._response.close()
+
+    def _read(self) -> bytes:
+        try:
+            return bytes(self._file.read1(_READ_SIZE))
+        except (*BROKEN_CONNECTION, ValueError):
+            self.broken = True
+            return b""
 
 
 class _Unframer:
@@ -78,6 +93,10 @@ class _Unframer:
         self._sink = sink
         self._header = b""
         self._remaining = 0
+
+    @property
+    def within_frame(self) -> bool:
+        return bool(self._remaining or self._header)
 
     def feed(self, chunk: bytes) -> None:
         view, parts = memoryview(chunk), []

@@ -74,7 +74,13 @@ def without_kept(resources: Sequence[Resource]) -> list[Resource]:
 async def keep(engine: Engine, container: Resource) -> str:
     """Marks a container, and so its job's networks and volumes, as kept. Returns its new name."""
     name = KEPT_PREFIX + container.name.removeprefix("dockerlanes-")
-    await engine.call("rename a container", lambda: engine.api.rename(container.id, name))
+
+    def rename() -> None:
+        # A try whose answer was lost may have done it.
+        if engine.api.inspect_container(container.id)["Name"].lstrip("/") != name:
+            engine.api.rename(container.id, name)
+
+    await engine.call("rename a container", rename)
     return name
 
 

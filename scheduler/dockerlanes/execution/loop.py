@@ -3,14 +3,14 @@
 import heapq
 import itertools
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import partial
 
 import anyio
 
 from dockerlanes.dispatch.dispatcher import Dispatcher
 from dockerlanes.dispatch.jobs import Job
-from dockerlanes.errors import StoreError
+from dockerlanes.execution.crashes import contained
 from dockerlanes.execution.lending import Lender
 from dockerlanes.execution.phases import Phases
 from dockerlanes.execution.retries import LaneRun
@@ -27,6 +27,7 @@ class Loop:
     def __init__(self, run: RunContext, plan: Plan, phases: Phases, files: Mapping[str, list[str]]) -> None:
         self.run = run
         self.dispatcher = Dispatcher(plan.jobs, plan.graph.limits)
+        self.dispatching = True
         self.cancel_reason: str | None = None
         self.starting = anyio.Lock()
         self.next_start = 0.0
@@ -53,17 +54,18 @@ class Loop:
 
     async def drive(self, display: Display) -> None:
         async with anyio.create_task_group() as tasks:
-            while not self.dispatcher.done:
-                self._changed = anyio.Event()
-                while job := self.dispatcher.take():
-                    if seat := self._seats.get(job.name):
-                        seat.readmitted.set()
-                    elif job.stage:
-                        self._seats[job.name] = _Seat(self, job.name)
-                        tasks.start_soon(self._lane, job.name, display)
-                    else:
-                        tasks.start_soon(self._build, job.name)
-                await self._changed.wait()
+            with contained(self.run):
+                while not self.dispatcher.done:
+                    self._changed = anyio.Event()
+                    while self.dispatching and (job := self.dispatcher.take()):
+                        if seat := self._seats.get(job.name):
+                            seat.readmitted.set()
+                        elif job.stage:
+                            self._seats[job.name] = _Seat(self, job.name)
+                            tasks.start_soon(self._lane, job.name, display)
+                        else:
+                            tasks.start_soon(self._build, job.name)
+                    await self._changed.wait()
 
     def wake(self) -> None:
         self._changed.set()
@@ -94,30 +96,21 @@ class Loop:
                 seat.attempt.abort(cancelled(reason))
 
     async def _lane(self, name: str, display: Display) -> None:
-        run, seat, log = self.run, self._seats[name], lane_log(self.run.folder, name)
-        passed = False
-        try:
-            output = run.open_log(log, partial(display.echo, name) if run.options.verbose else None)
-        except StoreError as problem:
-            run.break_down(problem)
-            run.emit(LaneAbandoned(lane=name, reason=str(problem)))
-        else:
-            lane_run = LaneRun(
-                run, run.registry.lanes[name], seat, self._lender, output, self._files.get(name, [])
-            )
-            passed = await lane_run.run()
-            output.close()
+        run, passed = self.run, False
+        echo = partial(display.echo, name) if run.options.verbose else None
+        # A lane that an exception cuts short has no last event, and the record then counts it as not passed.
+        with contained(run), closing(run.open_log(lane_log(run.folder, name), echo)) as output:
+            lane, files = run.registry.lanes[name], self._files.get(name, [])
+            passed = await LaneRun(run, lane, self._seats[name], self._lender, output, files).run()
         del self._seats[name]
         self.dispatcher.finish(name, passed)
         self._ended(name, passed)
 
     async def _build(self, name: str) -> None:
-        try:
+        passed, reason = False, "the run broke down"
+        with contained(self.run):
             phase = await self._phases.build(name)
-            passed, reason = phase.status == "passed", phase.reason
-        except StoreError as problem:
-            self.run.break_down(problem)
-            passed, reason = False, str(problem)
+            passed, reason = phase.status == "passed", str(phase.reason)
         for job in self.dispatcher.finish(name, passed):
             if job.stage:
                 self.run.emit(LaneAbandoned(lane=job.name, reason=f"{name}: {reason}"))

@@ -1,131 +1,155 @@
-"""Clears up after a run: by the run itself as it ends, or once it is dead by its watchdog, the next run or `clean`."""
+"""Clears up after a run: by the run itself as it ends, or once it is dead by its watchdog, the next run or `clean`.
 
-import fcntl
+Every step may be repeated, and several processes may take the same steps at once.
+"""
+
+import tempfile
 from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
 
-from dockerlanes.errors import DockerlanesError, StoreError
+from dockerlanes.errors import DockerlanesError
 from dockerlanes.execution.lending import LEDGER
 from dockerlanes.reports.files import write_results
 from dockerlanes.runners import marks, shim
 from dockerlanes.runners.activity import job_prefix
-from dockerlanes.store.claims import Claim, claims
+from dockerlanes.store.claims import OWNER_LABEL, Claim, claims
 from dockerlanes.store.events import RunEnded
 from dockerlanes.store.journal import JOURNAL, replay
-from dockerlanes.store.layout import Store, remove_tree
-from dockerlanes.store.runs import SUMMARY
+from dockerlanes.store.layout import Store, locked, remove_drafts, remove_tree
+from dockerlanes.store.runs import SUMMARY, read_run
 
 if TYPE_CHECKING:
     from dockerlanes.engine.client import Engine
+    from dockerlanes.engine.sweep import Resource
 
 Warn = Callable[[str], None]
 _GRACE_SECONDS = 1.0
-# A create that was under way when the run died may land after the first sweep.
-_LATE_ARRIVAL_SECONDS = 1.0
 
 
 async def end_processes(claim: Claim) -> list[str]:
     return [f"process {pid}" for pid in await marks.end(marks.marks_of_run(claim.token), _GRACE_SECONDS)]
 
 
-async def clear_docker(claim: Claim, engine: "Engine") -> list[str]:
-    """Returns what could not be removed."""
-    from dockerlanes.engine import sweep
+async def clear_docker(
+    claim: Claim, engine: "Engine | None", timeout: float, *, drafts: bool = True
+) -> list[str]:
+    """Returns what could not be removed. `drafts` are the tags of images that were still being built."""
+    from dockerlanes.builds.catalog import repository_prefix
+    from dockerlanes.engine import images, sweep
+    from dockerlanes.engine.client import Engine
     from dockerlanes.runners import owned
 
     stuck: list[str] = []
-    # A network that was in use by a container that came late goes in the second round.
-    for _ in range(2):
-        if not (resources := sweep.without_kept(await owned.of_run(engine, claim))):
-            return []
-        stuck = await sweep.remove(engine, resources)
+    try:
+        engine = engine or await Engine.connect(timeout)
+        # A network that was in use by a container that came late goes in the second round.
+        for _ in range(2):
+            resources = sweep.without_kept(await owned.of_run(engine, claim))
+            stuck = await sweep.remove(engine, resources)
+            if not resources:
+                break
+        for tag in await images.list_tags(engine, repository_prefix(claim.store.root)) if drafts else ():
+            if f":{job_prefix(claim.token)}" in tag:
+                await images.untag_image(engine, tag)
+    except DockerlanesError as problem:
+        return [*stuck, unreachable(claim, problem)]
     return stuck
 
 
-def discard(claim: Claim) -> list[str]:
-    """Removes the run's private files and its claim. Returns what could not be removed."""
-    folders = [claim.private.resolve()] if claim.private.is_symlink() else []
-    ours = [folder for folder in folders if folder.name.startswith(job_prefix(claim.token))]
-    return [f"folder {folder}" for folder in [*ours, claim.folder] if not remove_tree(folder)]
+def unreachable(claim: Claim, problem: object) -> str:
+    return f"whatever has the label {OWNER_LABEL}={claim.owner}: {problem}"
+
+
+def discard(claim: Claim, *, retry_later: bool = False) -> list[str]:
+    """Removes the run's private files, and its claim unless something is left. Returns what could not be removed."""
+    private = claim.private.resolve()
+    folders = [private] if private.name.startswith(job_prefix(claim.token)) else []
+    if not retry_later:
+        folders += [each for each in claim.folder.glob("*") if each != claim.lock]
+    stuck = [folder for folder in folders if not remove_tree(folder)]
+    # The lock goes last, since it is the proof of death.
+    if not stuck and not retry_later and not remove_tree(claim.folder):
+        stuck.append(claim.folder)
+    return [f"folder {folder}" for folder in stuck]
 
 
 async def recover(
-    claim: Claim, engine: "Engine | None", timeout: float, warn: Warn, *, wait: bool = False
+    claim: Claim, engine: "Engine | None", timeout: float, warn: Warn, *, died_at: datetime | None = None
 ) -> list[str]:
-    """If the run is dead, removes all that it left and gives it a summary. Returns what could not be removed."""
-    try:
-        lock = claim.lock.open()
-    except OSError:
-        return []
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return []
-        stuck = await end_processes(claim)
-        async with anyio.create_task_group() as tasks:
-            if (claim.private / LEDGER).is_dir():
+    """Removes all that a dead run left and gives it a summary. Returns what could not be removed."""
+    # A checkout may be wiped under a run, and then nothing says what the run used.
+    used_docker = shim.may_have_used_docker(claim) or not claim.lock.exists()
+    stuck = await end_processes(claim)
+    # First, since a hung engine must not hold up `rerun`.
+    _write_summary(claim, died_at, warn)
+    strays = set(Path(tempfile.gettempdir()).glob(f"{job_prefix(claim.token)}*"))
+    async with anyio.create_task_group() as tasks:
+        for private in {claim.private.resolve(), *strays}:
+            if (private / LEDGER).is_dir():
                 from dockerlanes.credentials.leases import release_orphans
 
-                tasks.start_soon(anyio.to_thread.run_sync, release_orphans, claim.private / LEDGER)
-            if shim.may_have_used_docker(claim):
-                stuck += await _clear_dead_docker(claim, engine, timeout, settle=wait)
-        _write_summary(claim, stuck, warn)
-        if not stuck:
-            return discard(claim)
-        # The claim stays, so that a later run tries again. The credentials need not.
-        remove_tree(claim.private.resolve())
-        return stuck
+                tasks.start_soon(anyio.to_thread.run_sync, release_orphans, private / LEDGER)
+        if used_docker:
+            stuck += await clear_docker(claim, engine, timeout)
+    stuck += [f"folder {folder}" for folder in strays if not remove_tree(folder)]
+    return stuck + discard(claim, retry_later=bool(stuck))
 
 
-async def _clear_dead_docker(
-    claim: Claim, engine: "Engine | None", timeout: float, *, settle: bool
-) -> list[str]:
-    from dockerlanes.builds.catalog import repository_prefix
-    from dockerlanes.engine.client import Engine
-    from dockerlanes.engine.images import list_tags, untag_image
-
-    try:
-        engine = engine or await Engine.connect(timeout)
-        stuck = await clear_docker(claim, engine)
-        if settle:
-            await anyio.sleep(_LATE_ARRIVAL_SECONDS)
-            stuck = await clear_docker(claim, engine)
-        for tag in await list_tags(engine, repository_prefix(claim.store.root)):
-            if f":{job_prefix(claim.token)}" in tag:
-                await untag_image(engine, tag)
-    except DockerlanesError as problem:
-        return [unreachable(claim, problem)]
-    return stuck
-
-
-def unreachable(claim: Claim, problem: DockerlanesError) -> str:
-    return f"whatever has the label dockerlanes.owner={claim.owner}: {problem}"
-
-
-def _write_summary(claim: Claim, leftovers: list[str], warn: Warn) -> None:
+def _write_summary(claim: Claim, died_at: datetime | None, warn: Warn) -> None:
     folder = claim.run_folder.resolve()
-    if (folder / SUMMARY).exists() or not (folder / JOURNAL).exists():
+    if not (folder / JOURNAL).exists():
         return
-    if record := replay(folder, warn):
-        if not record.end:
-            record.apply(RunEnded(status="interrupted", reason="the scheduler died", leftovers=leftovers))
-        try:
-            write_results(folder, record.summary())
-        except StoreError as problem:
-            warn(str(problem))
+    try:
+        with locked(folder / JOURNAL):
+            remove_drafts(folder)
+            if (folder / SUMMARY).exists():
+                # It may have died between one result file and the next.
+                if not (folder / "report.html").exists():
+                    write_results(folder, read_run(folder, warn).summary)
+            elif record := replay(folder, warn):
+                if not record.end:
+                    at = died_at or _last_sign_of_life(folder)
+                    record.apply(RunEnded(at=at, status="interrupted", reason="the scheduler died"))
+                write_results(folder, record.summary())
+            elif not (folder / JOURNAL).stat().st_size:
+                # It died before its first event, so it is no run.
+                (folder / JOURNAL).unlink()
+    except (DockerlanesError, OSError) as problem:
+        warn(f"cannot complete the results of {folder}: {problem}")
+
+
+def _last_sign_of_life(folder: Path) -> datetime:
+    written = [file.stat().st_mtime for file in (folder / JOURNAL, *folder.glob("*.log"))]
+    return datetime.fromtimestamp(max(written), UTC)
+
+
+async def left_by_dead_runs(engine: "Engine") -> list["Resource"]:
+    """From any checkout on this machine, kept ones too."""
+    from dockerlanes.runners import owned
+
+    dead = {each.labels.get(OWNER_LABEL) for each in await owned.of_dead_runs(engine)}
+    # A run may have kept a container and ended since that list was made. A dead run changes nothing more.
+    return (
+        [each for each in await owned.of_dead_runs(engine) if each.labels.get(OWNER_LABEL) in dead]
+        if dead
+        else []
+    )
 
 
 async def sweep_dead_runs(store: Store, engine: "Engine | None", timeout: float, warn: Warn) -> list[str]:
     """This checkout's dead runs, and with an engine what any dead run of this machine has in it."""
-    stuck = [each for claim in claims(store) for each in await recover(claim, engine, timeout, warn)]
+    stuck = []
+    for claim in claims(store):
+        if claim.is_dead():
+            stuck += await recover(claim, engine, timeout, warn)
     if engine:
         from dockerlanes.engine import sweep
-        from dockerlanes.runners import owned
 
-        if resources := sweep.without_kept(await owned.of_dead_runs(engine)):
+        if resources := sweep.without_kept(await left_by_dead_runs(engine)):
             warn(f"removing what dead runs left: {', '.join(map(str, resources))}")
             stuck += await sweep.remove(engine, resources)
-    return stuck
+    return list(dict.fromkeys(stuck))

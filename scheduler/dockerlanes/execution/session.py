@@ -3,18 +3,21 @@
 import asyncio
 import resource
 import signal
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import anyio
+import anyio.lowlevel
 
 from dockerlanes.builds.prebuilt import Prebuilt
 from dockerlanes.credentials.access import Access
 from dockerlanes.durations import format_duration
 from dockerlanes.errors import DockerlanesError, StoreError
 from dockerlanes.execution import recovery
+from dockerlanes.execution.crashes import contained, contained_in_callbacks
 from dockerlanes.execution.inputs import check_inputs, lane_files
 from dockerlanes.execution.loop import Loop
 from dockerlanes.execution.phases import Phases
@@ -22,13 +25,14 @@ from dockerlanes.execution.watchdog import watched
 from dockerlanes.planning.plan import Plan, image_kind, plan_document, to_json
 from dockerlanes.reports.display import open_display
 from dockerlanes.reports.files import write_results
+from dockerlanes.runners import shim
 from dockerlanes.runners.context import ResolvedImage, RunContext
 from dockerlanes.store.claims import Claim, new_claim
 from dockerlanes.store.events import Event, RunEnded, RunStarted, SelectedLane
 from dockerlanes.store.journal import JOURNAL, Journal
 from dockerlanes.store.layout import Store, write_whole
-from dockerlanes.store.record import Record
-from dockerlanes.store.results import Absence, RerunOptions, RunStatus, Summary
+from dockerlanes.store.record import STOPPED, Record
+from dockerlanes.store.results import Absence, RerunOptions, RunStatus, Source, Summary
 from dockerlanes.store.runs import PLAN, create_run_folder
 from dockerlanes.store.source import github_context, read_source
 from dockerlanes.store.timings import learn
@@ -44,6 +48,8 @@ class Request:
     prebuilt: Prebuilt = field(default_factory=Prebuilt)
     carried: RerunOptions = field(default_factory=RerunOptions)
     registry_arguments: list[str] = field(default_factory=list)
+    # It is for `shell`, and so no result: its folder is private and goes with its claim.
+    visit: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,22 +79,28 @@ async def _execute(request: Request, files: Mapping[str, list[str]]) -> Finished
     hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
         try:
+            source = read_source(plan.registry.root)
             store.create()
-            run_id, folder = create_run_folder(store, options.run_id, options.log_dir)
-            with new_claim(store) as claim, watched(claim, options.engine_timeout):
+            stored = None if request.visit else create_run_folder(store, options.run_id, options.log_dir)
+            with new_claim(store) as claim, watched(claim, options.engine_timeout) as dismiss_watchdog:
+                run_id, folder = stored or (f"shell-{claim.token}", claim.private_folder())
                 claim.run_folder.symlink_to(folder)
+                start = _start_event(request, run_id, folder, source)
                 with closing(Journal(folder)) as journal:
-                    start = _start_event(request, run_id, folder)
                     journal.append(start)
                     write_whole(folder / PLAN, to_json(plan_document(plan, request.access.masker.text)))
-                    return await _Session(request, claim, start, journal, files).conduct(signals)
+                    session = _Session(request, claim, start, journal, files)
+                    finished = await session.conduct(signals)
+                if session.left_nothing:
+                    dismiss_watchdog()
+                return finished
         except OSError as error:
             raise StoreError(
                 f"cannot store the run in {error.filename or store.folder}: {error.strerror}"
             ) from error
 
 
-def _start_event(request: Request, run_id: str, folder: Path) -> RunStarted:
+def _start_event(request: Request, run_id: str, folder: Path, source: Source) -> RunStarted:
     plan, selection = request.plan, request.plan.selection
     return RunStarted(
         run_id=run_id,
@@ -107,12 +119,18 @@ def _start_event(request: Request, run_id: str, folder: Path) -> RunStarted:
         limits=plan.graph.limits,
         estimate_seconds=round(plan.schedule.makespan, 3),
         plan_digest=plan.registry.digest,
-        source=read_source(plan.registry.root),
+        source=source,
         options=request.carried,
         registry_arguments=request.registry_arguments,
         github=github_context(),
         shard=selection.shard,
     )
+
+
+async def _let_signals_in() -> None:
+    """One that came while the event loop was busy takes a few of its turns to reach its reader."""
+    for _ in range(5):
+        await anyio.lowlevel.checkpoint()
 
 
 class _Session:
@@ -125,6 +143,8 @@ class _Session:
         files: Mapping[str, list[str]],
     ) -> None:
         plan, options = request.plan, request.plan.options
+        self.left_nothing = False
+        self._builds_images = bool(plan.builds("image"))
         self._journal = journal
         self._record = Record(start)
         self._signal: signal.Signals | None = None
@@ -148,31 +168,32 @@ class _Session:
             tail_lines=options.failure_tail_lines,
             status_interval=options.status_interval,
             verbose=options.verbose,
+            visit=request.visit,
         )
 
     async def conduct(self, signals: AsyncIterator[signal.Signals]) -> Finished:
         run, summary = self._run, None
         try:
-            self._display.show(self._record.start)
-            async with anyio.create_task_group() as background:
-                background.start_soon(self._heed, signals)
-                background.start_soon(self._tick)
-                await self._run_jobs()
-                leftovers = await self._clear()
-                background.cancel_scope.cancel()
-            self._emit(self._end_event(leftovers))
-            summary = self._record.summary()
-            self._store(summary)
-            # With leftovers the claim stays, and the watchdog and later runs try again.
-            if not leftovers:
-                for stuck in recovery.discard(run.claim):
-                    run.notice(f"cannot remove the {stuck}")
-                    self._breakdown = self._breakdown or StoreError(stuck)
+            with contained_in_callbacks(run):
+                async with anyio.create_task_group() as background:
+                    background.start_soon(self._contain, partial(self._heed, signals))
+                    background.start_soon(self._contain, self._tick)
+                    await self._contain(self._run_jobs)
+                    summary = self._conclude(await self._clear())
+                    await _let_signals_in()
+                    background.cancel_scope.cancel()
+            assert summary
             return Finished(self._exit_code(summary), summary, run.images, run.packages)
         finally:
             self._display.close(summary)
 
+    async def _contain(self, work: Callable[[], Awaitable[None]]) -> None:
+        with contained(self._run):
+            await work()
+
     async def _run_jobs(self) -> None:
+        self._display.show(self._record.start)
+        await _let_signals_in()
         async with anyio.create_task_group() as background:
             if self._run.options.deadline:
                 background.start_soon(self._keep_deadline, self._run.options.deadline)
@@ -183,7 +204,7 @@ class _Session:
             except StoreError as problem:
                 self._stop_for(problem)
             if self._run.connected:
-                background.start_soon(self._run.connected.meter.sample_forever)
+                background.start_soon(self._contain, self._run.connected.meter.sample_forever)
             await self._loop.drive(self._display)
             background.cancel_scope.cancel()
 
@@ -193,24 +214,32 @@ class _Session:
             self._journal.append(event)
         except OSError as error:
             self._break_down(StoreError(f"cannot write {self._run.folder / JOURNAL}: {error.strerror}"))
-        self._display.show(event)
+        with contained(self._run):
+            self._display.show(event)
 
     def _break_down(self, problem: DockerlanesError) -> None:
-        if not self._breakdown:
-            self._breakdown = problem
-            self._event_loop.call_soon_threadsafe(self._stop_for, problem)
+        if self._breakdown:
+            return
+        self._breakdown = problem
+        # The stop may come a turn later, but nothing may start in between.
+        self._loop.dispatching = False
+        self._event_loop.call_soon_threadsafe(self._stop_for, problem)
 
     def _stop_for(self, problem: DockerlanesError) -> None:
         self._breakdown = self._breakdown or problem
-        if not self._record.end:
+        if self._record.end or self._loop.cancel_reason:
+            self._run.notice(str(problem))
+        else:
             self._loop.cancel(self._run.masker.text(str(problem)))
 
     async def _heed(self, signals: AsyncIterator[signal.Signals]) -> None:
         run = self._run
         async for number in signals:
             reason = f"interrupted by {number.name}"
-            if not self._signal:
-                self._signal = number
+            first, self._signal = not self._signal, self._signal or number
+            if self._record.end:
+                return
+            if first:
                 self._loop.cancel(reason)
             elif not run.hurried.reason:
                 run.notice("skipping the grace; still removing what was started")
@@ -231,17 +260,33 @@ class _Session:
 
     async def _clear(self) -> list[str]:
         """Each job has removed its own. This finds what they could not, and what arrived late."""
-        run = self._run
+        run, options = self._run, self._run.options
         leftovers = await recovery.end_processes(run.claim)
-        if run.connected:
-            try:
-                with anyio.fail_after(run.options.cleanup_timeout):
-                    leftovers += await recovery.clear_docker(run.claim, run.connected.engine)
-            except TimeoutError:
-                leftovers.append(recovery.unreachable(run.claim, DockerlanesError("the cleanup timed out")))
-            except DockerlanesError as problem:
-                leftovers.append(recovery.unreachable(run.claim, problem))
-        return leftovers
+        if not shim.may_have_used_docker(run.claim) and not run.connected:
+            return leftovers
+        engine = run.connected.engine if run.connected else None
+        with contained(run), run.abandoned.scope(), anyio.move_on_after(options.cleanup_timeout):
+            return leftovers + await recovery.clear_docker(
+                run.claim, engine, options.engine_timeout, drafts=self._builds_images
+            )
+        return [*leftovers, recovery.unreachable(run.claim, "the cleanup did not finish")]
+
+    def _conclude(self, leftovers: list[str]) -> Summary:
+        run = self._run
+        self._emit(self._end_event([run.masker.text(each) for each in leftovers]))
+        summary = self._record.summary()
+        with contained(run):
+            self._store(summary)
+        # The engine goes on with a create whose client gave up, or was stopped with its lane.
+        stopped = any(lane.status == STOPPED for lane in summary.lanes) and any(
+            run.claim.folder.glob(f"{run.claim.docker_mark.name}-*")
+        )
+        late_arrivals = stopped or (run.connected and run.connected.engine.unanswered)
+        # With leftovers the claim stays, and the watchdog and later runs try again.
+        for stuck in recovery.discard(run.claim, retry_later=bool(leftovers)):
+            self._break_down(StoreError(f"cannot remove the {stuck}"))
+        self.left_nothing = not leftovers and not late_arrivals
+        return summary
 
     def _end_event(self, leftovers: list[str]) -> RunEnded:
         status: RunStatus | None = None
@@ -254,13 +299,9 @@ class _Session:
 
     def _store(self, summary: Summary) -> None:
         run = self._run
-        try:
-            write_results(run.folder, summary)
-            if run.options.timings:
-                learn(run.claim.store.timings(run.options.timings_file), summary, run.notice)
-        except StoreError as problem:
-            self._breakdown = self._breakdown or problem
-            run.notice(str(problem))
+        write_results(run.folder, summary)
+        if run.options.timings:
+            learn(run.claim.store.timings(run.options.timings_file), summary, run.notice)
 
     def _exit_code(self, summary: Summary) -> int:
         if self._signal:

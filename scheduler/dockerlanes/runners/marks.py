@@ -87,7 +87,9 @@ async def until_gone(marks: range | set[int]) -> None:
 
 async def end(marks: range | set[int], grace: float) -> list[int]:
     """TERM, the grace, then KILL until nothing forks any more. Returns the processes that would not die."""
-    send(marked(marks), signal.SIGTERM)
+    if not (found := marked(marks)):
+        return []
+    send(found, signal.SIGTERM)
     with anyio.move_on_after(grace):
         await until_gone(marks)
     with anyio.move_on_after(5):

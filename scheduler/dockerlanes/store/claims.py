@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from dockerlanes.store.layout import Store
+from dockerlanes.store.layout import Store, locked
 
 RUN_LABEL = "dockerlanes.run"
 OWNER_LABEL = "dockerlanes.owner"
@@ -105,8 +105,15 @@ class Claim:
 
     def use(self, build: str) -> None:
         """Protects an image tag, a package folder or a cache from pruning while this run lives."""
-        with (self.folder / "uses").open("a", encoding="utf-8") as uses:
-            uses.write(f"{build}\n")
+        with locked(self.store.pruning, shared=True), (self.folder / "uses").open("ab") as uses:
+            uses.write(os.fsencode(f"{build}\n"))
+
+    def is_dead(self) -> bool:
+        """True only on proof."""
+        try:
+            return not is_held(self.lock)
+        except OSError:
+            return False
 
 
 @contextmanager
@@ -115,8 +122,7 @@ def new_claim(store: Store) -> Iterator[Claim]:
     claim = Claim(store, f"{checkout(store.root)}-{secrets.token_hex(5)}")
     draft = store.live / f".{claim.name}"
     draft.mkdir(mode=0o700)
-    with (draft / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(draft / claim.lock.name):
         draft.rename(claim.folder)
         yield claim
 
@@ -126,7 +132,15 @@ def claims(store: Store) -> list[Claim]:
 
 
 def in_use(store: Store) -> set[str]:
-    return {line for claim in claims(store) for line in _read(str(claim.folder / "uses")).splitlines()}
+    """Also by runs that know this folder under another path, as from a development container."""
+    return {line for claim in live_claims(store) for line in _read(str(claim.folder / "uses")).splitlines()}
+
+
+def live_claims(store: Store) -> list[Claim]:
+    """All that are not proven dead."""
+    return [
+        claim for folder in store.live.glob("[!.]*") if not (claim := Claim(store, folder.name)).is_dead()
+    ]
 
 
 def is_held(lock: Path) -> bool:

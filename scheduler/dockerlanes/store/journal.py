@@ -14,11 +14,15 @@ JOURNAL = "events.jsonl"
 class Journal:
     def __init__(self, folder: Path) -> None:
         self._file = (folder / JOURNAL).open("xb", buffering=0)
+        self._torn = False
 
     def append(self, event: Event) -> None:
         line = event.model_dump_json(exclude_none=True).encode() + b"\n"
+        # What a full disk cut short must not spoil the next line too.
+        line, self._torn = b"\n" * self._torn + line, True
         while line:
             line = line[self._file.write(line) :]
+        self._torn = False
 
     def close(self) -> None:
         self._file.close()

@@ -1,12 +1,15 @@
 """Where things are stored, and how a file is replaced whole."""
 
+import fcntl
 import os
 import secrets
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 ARTIFACTS = ".artifacts/docker-tests"
+_DRAFT = ".draft"
 
 
 class Store:
@@ -18,6 +21,8 @@ class Store:
         self.live = self.folder / ".live"
         self.builds = self.folder / ".builds"
         self.caches = self.folder / ".caches"
+        # Held to choose builds and caches for removal, and shared to start using one.
+        self.pruning = self.folder / ".pruning"
 
     def timings(self, configured: str | None) -> Path:
         return self.root / configured if configured else self.folder / "lane-timings.json"
@@ -30,7 +35,7 @@ class Store:
 
 def write_whole(path: Path, text: str) -> None:
     """No reader ever sees a part of the file."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}{_DRAFT}")
     try:
         draft.write_text(text, encoding="utf-8", errors="replace")
         draft.replace(path)
@@ -38,14 +43,33 @@ def write_whole(path: Path, text: str) -> None:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(folder: Path) -> None:
+    """What `write_whole` leaves when it is killed."""
+    for draft in folder.glob(f".*{_DRAFT}"):
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, *, shared: bool = False) -> Iterator[None]:
+    with path.open("a+") as file:
+        fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        yield
+
+
 def remove_tree(folder: Path) -> bool:
-    """Removes a folder with its read-only parts, and tells whether it is gone."""
+    """Removes a folder with its read-only parts, or a file, and tells whether it is gone. It follows no link."""
+    if folder.is_symlink() or not folder.is_dir():
+        with suppress(OSError):
+            folder.unlink()
+        return not os.path.lexists(folder)
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists():
+        with suppress(OSError):
+            folder.chmod(0o700)
         for parent, inner, _ in os.walk(folder):
-            for path in (Path(parent), *(Path(parent, name) for name in inner)):
-                if not path.is_symlink():
-                    with suppress(OSError):
+            for path in (Path(parent, name) for name in inner):
+                with suppress(OSError):
+                    if not path.is_symlink():
                         path.chmod(0o700)
         shutil.rmtree(folder, ignore_errors=True)
     return not folder.exists()

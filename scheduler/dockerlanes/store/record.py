@@ -101,6 +101,8 @@ class Record:
         )
 
     def _abandon(self, name: str, reason: str, at: datetime) -> None:
+        if name in self.results or name not in self.selected:
+            return
         self.waiting.pop(name, None)
         attempts = self._attempts.get(name, [])
         running = self.running.pop(name, None)

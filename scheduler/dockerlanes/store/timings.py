@@ -1,6 +1,5 @@
 """lane-timings.json: how long lanes and builds took lately. The original's file reads the same way."""
 
-import fcntl
 import json
 import statistics
 from collections.abc import Callable, Iterable
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import from_json, to_json
 
 from dockerlanes.errors import StoreError
-from dockerlanes.store.layout import write_whole
+from dockerlanes.store.layout import locked, write_whole
 
 if TYPE_CHECKING:
     from dockerlanes.store.results import Summary
@@ -103,8 +102,7 @@ def learn(path: Path, summary: "Summary", warn: Callable[[str], None]) -> None:
     updated = summary.model_dump(mode="json", include={"finished_at"})["finishedAt"]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.with_name(f".{path.name}.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(path.with_name(f".{path.name}.lock")):
             timings = read_timings(path)
             if timings.newer:
                 return
