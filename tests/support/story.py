@@ -27,7 +27,7 @@ class Story:
                 folder=str(folder),
                 lanes=[events.SelectedLane(name=name, command="true") for name in lanes],
                 skipped=[Absence(name=name, reason="live mode is skip") for name in skipped],
-                jobs=jobs or [Job(name, (("docker", 1),), 60) for name in lanes],
+                jobs=jobs or [Job(name, (("docker", 1),), 60, "main") for name in lanes],
                 limits=limits or {"docker": 2},
                 estimate_seconds=60,
                 plan_digest="digest",

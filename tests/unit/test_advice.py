@@ -1,4 +1,4 @@
-from dockerlanes.planning.advice import RaiseLimit, SplitLane, UseShards, advise
+from dockerlanes.planning.advice import RaiseLimit, SplitLane, UseShards, advise, worth
 from dockerlanes.planning.bounds import Bound
 from support.jobs import clamped, exclusive, lane, lanes, limits_of, random_suite
 
@@ -49,6 +49,6 @@ def test_no_lanes_get_no_advice():
 def test_savings_are_real_and_best_first():
     for seed in range(10):
         advice = advise(*random_suite(seed, most_lanes=12), {})
-        savings = [round(change.saves, 6) for change in advice.changes]
+        savings = [round(worth(change), 6) for change in advice.changes]
         assert savings == sorted(savings, reverse=True), seed
         assert all(0 < saving < advice.makespan for saving in savings), seed

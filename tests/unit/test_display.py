@@ -230,7 +230,7 @@ def test_a_terminal_is_coloured_unless_told_not_to(tmp_path, monkeypatch, on_ter
 def test_the_dashboard_fits_a_small_terminal(tmp_path, monkeypatch, on_terminal):
     names = [f"lane-{number}" for number in range(500)]
     pools = {f"pool-{number}": 4 for number in range(30)}
-    jobs = [Job(name, ((f"pool-{number % 30}", 1),), 60) for number, name in enumerate(names)]
+    jobs = [Job(name, ((f"pool-{number % 30}", 1),), 60, "main") for number, name in enumerate(names)]
     story, frames = Story(tmp_path, names, jobs=jobs, limits=pools), []
     story.in_use, story.next_jobs = {"pool-29": 4}, [(jobs[-1], "pool-29 is full")]
     story.lines = dict.fromkeys(names, "[/nope] " + "漢字" * 200)

@@ -16,6 +16,8 @@ from dockerlanes.planning.shards import SEARCHED_JOBS, split
 LEAST_SAVING = 0.02
 # A limit is raised only as far as it takes to get this share of what doubling it saves.
 MOST_OF_IT = 0.95
+# A second machine costs more than a flag, so it goes first only where it clearly saves more.
+SHARDS_DISCOUNT = 0.85
 POOLS_TRIED = 4
 STEPS_TRIED = 10
 _SLOTS = (LANE_SLOTS, TAIL_SLOTS, BUILD_SLOTS)
@@ -72,8 +74,12 @@ def advise(
     if any(job.stage for job in jobs):
         changes += (*_raised_limits(trial, fixed), _split_longest(trial), _two_shards(trial))
     worthwhile = [change for change in changes if change.saves > trial.least_saving]
-    worthwhile.sort(key=lambda change: -round(change.saves, 6))
+    worthwhile.sort(key=lambda change: -round(worth(change), 6))
     return Advice(lower_bound(measured, limits, stagger=stagger), trial.makespan, worthwhile)
+
+
+def worth(change: Change) -> float:
+    return change.saves * (SHARDS_DISCOUNT if isinstance(change, UseShards) else 1)
 
 
 class _Trial:

@@ -35,4 +35,5 @@ class Echo:
 
 
 def marked(mark: str, text: str) -> str:
-    return f"{mark} | " + text.replace("\n", f"\n{mark} | ") + "\n"
+    prefix = f"{mark} | " if mark else ""
+    return prefix + text.replace("\n", f"\n{prefix}") + "\n"

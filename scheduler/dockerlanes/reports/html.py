@@ -7,14 +7,13 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from dockerlanes.durations import format_duration
 from dockerlanes.reports import charts, verdict
 from dockerlanes.reports.markup import add
-from dockerlanes.reports.text import counted, some
+from dockerlanes.reports.text import counted, size, some
 from dockerlanes.store.results import Summary
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 _OPEN_PROBLEMS = 3
 _MOST_NAMES = 30
 _MOST_ROWS = 50
-_MEBIBYTE = 1024 * 1024
 
 
 def render(summary: Summary, folder: Path) -> str:
@@ -140,7 +139,7 @@ def _add_table(body: Element, summary: Summary) -> None:
             _figure(row, seconds, "" if seconds is None else format_duration(seconds))
         add(row, "td", str(len(lane.attempts) or 1))
         if usage := lane.usage:
-            _figure(row, usage.peak_memory_bytes, f"{usage.peak_memory_bytes / _MEBIBYTE:,.0f} MiB")
+            _figure(row, usage.peak_memory_bytes, size(usage.peak_memory_bytes))
             add(row, "td", f"{usage.peak_cpus:.2f}")
         _end_row(row, len(titles), verdict.reason_of(lane))
     for outcome, absences in (("not-run", summary.not_run), ("skipped", summary.skipped)):

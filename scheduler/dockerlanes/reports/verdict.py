@@ -95,7 +95,11 @@ def counts(summary: Summary) -> dict[str, int]:
 
 
 def tally(summary: Summary) -> str:
-    return ", ".join(f"{count:,} {words(kind)}" for kind, count in counts(summary).items()) or "no lanes"
+    return spell_counts(counts(summary)) or "no lanes"
+
+
+def spell_counts(by_outcome: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {words(kind)}" for kind, count in by_outcome.items())
 
 
 def wall_seconds(summary: Summary) -> float:
