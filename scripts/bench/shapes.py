@@ -30,7 +30,7 @@ def _seconds(rng: Random, spread: float = 0.8) -> float:
 
 def _lane(seconds: float, weight: int = 1, *pools: str) -> Job:
     claims = ((pool, min(weight, LIMITS[pool])) for pool in (WEIGHT_POOL, *pools))
-    return Job("", ((LANE_SLOTS, 1), *claims), seconds)
+    return Job("", ((LANE_SLOTS, 1), *claims), seconds, "main")
 
 
 def _plain(rng: Random) -> Job:
@@ -58,7 +58,9 @@ def _few_long(rng: Random) -> Job:
 
 def _some_exclusive(rng: Random) -> Job:
     if rng.random() < 0.05:
-        return Job("", tuple((pool, LIMITS[pool]) for pool in (LANE_SLOTS, BUILD_SLOTS)), _seconds(rng))
+        return Job(
+            "", tuple((pool, LIMITS[pool]) for pool in (LANE_SLOTS, BUILD_SLOTS)), _seconds(rng), "main"
+        )
     return _lane(_seconds(rng), rng.choice([1, 1, 2]))
 
 

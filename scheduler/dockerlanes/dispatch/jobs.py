@@ -21,8 +21,8 @@ class Job:
     # What it takes from each pool, all or none. Each amount is from 1 to that pool's limit.
     claims: tuple[tuple[str, int], ...]
     estimate: float
-    # None for a build, which no stage holds back.
-    stage: Stage | None = "main"
+    # None for a build, which no stage holds back. It is the default because stored files leave out None.
+    stage: Stage | None = None
     # The builds that must have passed first.
     needs: tuple[str, ...] = ()
     # It failed last time, so its news is wanted first.
