@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from itertools import islice
 
 import anyio
 
@@ -12,7 +13,8 @@ from dockerlanes.runners.attempt import Attempt
 from dockerlanes.store.results import Usage
 
 _ROUND_SECONDS = 1.0
-_REQUEST_GAP_SECONDS = 0.3
+# Together, since an engine may answer only on its own one-second beat.
+_SAMPLED_A_ROUND = 10
 
 
 class UsageMeter:
@@ -28,15 +30,20 @@ class UsageMeter:
 
     async def sample_forever(self) -> None:
         while True:
-            await anyio.sleep(_REQUEST_GAP_SECONDS)
-            # The first is the one that has gone longest without a sample.
-            container = next(iter(self._watched), None)
-            if container and time.monotonic() - self._watched[container][1] >= _ROUND_SECONDS:
-                stats: Json = {}
-                with suppress(EngineError):
-                    stats = await container.stats()
-                if container in self._watched:
-                    self._record(container, stats)
+            await anyio.sleep(_ROUND_SECONDS)
+            # The first are those that have gone longest without a sample. A younger one's CPU is mostly its start.
+            due = time.monotonic() - _ROUND_SECONDS / 2
+            async with anyio.create_task_group() as tasks:
+                for container, (_, sampled, _) in list(islice(self._watched.items(), _SAMPLED_A_ROUND)):
+                    if sampled <= due:
+                        tasks.start_soon(self._sample, container)
+
+    async def _sample(self, container: Container) -> None:
+        stats: Json = {}
+        with suppress(EngineError):
+            stats = await container.stats()
+        if container in self._watched:
+            self._record(container, stats)
 
     def _record(self, container: Container, stats: Json) -> None:
         attempt, then, cpu_before = self._watched.pop(container)
