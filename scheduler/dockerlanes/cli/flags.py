@@ -27,6 +27,11 @@ class Flags:
     exclude: list[str] = field(default_factory=list)
     image: list[str] = field(default_factory=list)
     package: list[str] = field(default_factory=list)
+    import_from: Path | None = None
+    changed: str | None = None
+    shard: str | None = None
+    plan: Path | None = None
+    file: list[str] = field(default_factory=list)
 
 
 def _many(metavar: str, text: str) -> object:
@@ -43,12 +48,22 @@ _SHARED: dict[str, object] = {
     "exclude": _many("NAME", "Leave out a lane, a group or a glob."),
     "image": _many("NAME=REF", "Use this image instead of building one."),
     "package": _many("NAME=PATH", "Use this file or folder instead of building the package."),
+    "import_from": Annotated[
+        Path | None, typer.Option("--import", metavar="DIR", help="Use what `build --export` saved.")
+    ],
+    "changed": Annotated[
+        str | None, typer.Option(metavar="REF", help="Only lanes that changed since the merge base with REF.")
+    ],
+    "shard": Annotated[str | None, typer.Option(metavar="I/N", help="Only this part of N, from 1.")],
+    "plan": Annotated[Path | None, typer.Option(metavar="FILE", help="The output of `plan --json`.")],
+    "file": _many("FILE", "Run only this one of the lane's `files`."),
 }
+_NARROWING = ("changed", "shard", "plan", "file")
 _SHORT = {"parallelism": "-j", "verbose": "-v"}
 _METAVARS = {"timings_file": "FILE", "log_dir": "DIR", "run_id": "ID", "max_log_size": "SIZE"}
 _SETTINGS = [name for name in Options.model_fields if name not in ("kubernetes", "env_prefix")]
 # All that bears on a plan or a run.
-RUN_FLAGS = (*_SETTINGS, *_SHARED)
+RUN_FLAGS = (*_SETTINGS, *(name for name in _SHARED if name not in _NARROWING))
 
 
 def _setting(name: str) -> object:

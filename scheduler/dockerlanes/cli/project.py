@@ -34,6 +34,7 @@ class Project:
     registry: Registry
     configuration: Configuration
     matrix: dict[str, list[str]]
+    location: Location
 
     @property
     def options(self) -> Options:
@@ -106,12 +107,13 @@ def open_project(
     if not all(typed.values()):
         raise InputError("--matrix takes KEY=A,B")
     matrix = {**(stored_matrix or {}), **typed}
-    registry = load(location or find_project(flags), matrix, optional_keys=matrix.keys() - typed.keys())
+    location = location or find_project(flags)
+    registry = load(location, matrix, optional_keys=matrix.keys() - typed.keys())
     settings = dict(flags.settings)
     if "timings-file" in settings:
         settings["timings-file"] = str(Path(settings["timings-file"]).absolute())
     overrides = Overrides(settings, pairs("--limit", flags.limit, "POOL=N"))
-    return Project(flags, registry, configure(registry, os.environ, overrides, stored), matrix)
+    return Project(flags, registry, configure(registry, os.environ, overrides, stored), matrix, location)
 
 
 def _load_env_file(path: Path) -> None:

@@ -1,5 +1,6 @@
 """The commands that run lanes."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -7,10 +8,12 @@ import typer
 from dockerlanes.cli.flags import RUN_FLAGS, Flags, with_flags
 from dockerlanes.cli.planning import plan_for, prebuilt, select, show
 from dockerlanes.cli.project import Project, find_project, open_project, say, split_names, warn
+from dockerlanes.engine.endpoint import share_engine
 from dockerlanes.errors import InputError
 from dockerlanes.execution.session import Finished, Request, execute
 from dockerlanes.planning.plan import Plan
-from dockerlanes.planning.rerun import unproven
+from dockerlanes.planning.rerun import blind_spots, unproven
+from dockerlanes.planning.saved import read_plan
 from dockerlanes.planning.selection import Selection
 from dockerlanes.registry.overrides import Overrides
 from dockerlanes.store.layout import Store
@@ -19,7 +22,7 @@ from dockerlanes.store.results import RerunOptions
 from dockerlanes.store.runs import find_run, read_runs
 
 
-@with_flags(*RUN_FLAGS)
+@with_flags(*RUN_FLAGS, "changed", "shard", "plan")
 def run_all(flags: Flags) -> None:
     """Run every lane that is not manual.
 
@@ -29,7 +32,7 @@ def run_all(flags: Flags) -> None:
     _run(project, select(project, project.names_from_environment))
 
 
-@with_flags(*RUN_FLAGS)
+@with_flags(*RUN_FLAGS, "changed", "shard", "plan", "file")
 def run(
     flags: Flags,
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Lanes, groups or globs.")],
@@ -45,7 +48,7 @@ def run(
     _run(project, select(project, names))
 
 
-@with_flags(*RUN_FLAGS)
+@with_flags(*RUN_FLAGS, "plan")
 def rerun(
     flags: Flags,
     run: Annotated[str, typer.Argument(metavar="[RUN]", help="A run's id, folder or summary.")] = "latest",
@@ -58,10 +61,17 @@ def rerun(
     location = find_project(flags)
     summaries = [each.summary for each in read_runs(find_run(Store(location.root), run), warn)]
     stored = summaries[0].options
-    project = open_project(flags, location, Overrides(stored.settings, stored.limits), stored.matrix)
-    names = unproven(summaries)
-    if not names and not any(summary.lanes for summary in summaries) and summaries[-1].status != "passed":
-        raise InputError("that run did not pass, and does not say which lanes it was to run")
+    # The plan only tells which lanes there were to run; it selects nothing.
+    project = open_project(
+        replace(flags, plan=None), location, Overrides(stored.settings, stored.limits), stored.matrix
+    )
+    planned = read_plan(flags.plan).names if flags.plan else None
+    names = unproven(summaries, planned or ())
+    doubts = blind_spots(summaries, project.registry) if planned is None else []
+    if doubts and not names:
+        raise InputError("\n".join(doubts))
+    for doubt in doubts:
+        warn(doubt)
     if not names:
         say("Nothing to rerun: every lane passed.")
         return
@@ -84,14 +94,20 @@ def _run(project: Project, selection: Selection) -> None:
     plan = plan_for(project, selection)
     if project.options.dry_run:
         show(plan)
-    else:
-        raise typer.Exit(carry_out(project, plan).exit_code)
+        return
+    if selection.empty_because:
+        say(selection.empty_because)
+    raise typer.Exit(carry_out(project, plan).exit_code)
 
 
 def carry_out(project: Project, plan: Plan) -> Finished:
-    return execute(
-        Request(plan, project.access, prebuilt(project), _carried(project), project.registry_arguments)
-    )
+    supplied = prebuilt(project)
+    share_engine(project.access.environ, warn)
+    if project.flags.import_from:
+        from dockerlanes.builds.transfer import verify_import
+
+        verify_import(project.flags.import_from, supplied, plan, project.access.environ)
+    return execute(Request(plan, project.access, supplied, _carried(project), project.registry_arguments))
 
 
 def _carried(project: Project) -> RerunOptions:

@@ -1,15 +1,15 @@
 """The plan: what will run, in which order, and how long that should take."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import pydantic_core
 
 from dockerlanes.credentials.access import Access
 from dockerlanes.dispatch.jobs import WEIGHT_POOL, Job
 from dockerlanes.planning.bounds import Bound, lower_bound
-from dockerlanes.planning.graph import Graph, build_graph
+from dockerlanes.planning.graph import Graph, build_graph, build_jobs
 from dockerlanes.planning.order import prioritise
 from dockerlanes.planning.selection import Selection
 from dockerlanes.planning.simulation import Schedule
@@ -32,6 +32,7 @@ class Plan:
     bound: Bound
     # Each missing variable, with the lanes that require it.
     missing: dict[str, list[str]]
+    profile: Literal["all", "build"] = "all"
 
     @property
     def lanes(self) -> list[Lane]:
@@ -65,11 +66,36 @@ def make_plan(
     for lane in selection.lanes:
         for name in access.missing(lane):
             missing.setdefault(name, []).append(lane.name)
+    if options.build:
+        _add_missing_for_builds(missing, graph, access, prebuilt)
+    return order_plan(registry, options, selection, graph, missing)
+
+
+def make_build_plan(
+    registry: Registry,
+    configuration: Configuration,
+    names: Sequence[str],
+    timings: Timings,
+    access: Access,
+    prebuilt: Collection[str],
+) -> Plan:
+    """A plan with no lanes: these images and packages, and what they need."""
+    graph = Graph(build_jobs(registry, names, timings, prebuilt), configuration.limits, {}, [])
+    missing: dict[str, list[str]] = {}
+    if configuration.options.build:
+        _add_missing_for_builds(missing, graph, access, prebuilt)
+    return replace(
+        order_plan(registry, configuration.options, Selection([]), graph, missing), profile="build"
+    )
+
+
+def _add_missing_for_builds(
+    missing: dict[str, list[str]], graph: Graph, access: Access, prebuilt: Collection[str]
+) -> None:
     for job in graph.jobs:
-        if job.stage is None and options.build and (built := job.name.partition(":")[2]) not in prebuilt:
+        if job.stage is None and (built := job.name.partition(":")[2]) not in prebuilt:
             for name in access.missing_for_build(built):
                 missing.setdefault(name, []).append(job.name)
-    return order_plan(registry, options, selection, graph, missing)
 
 
 def order_plan(
@@ -86,7 +112,8 @@ def plan_document(plan: Plan, mask: Callable[[str], str]) -> dict[str, Any]:
     lanes, images = plan.lanes, plan.builds("image")
     return {
         "version": 1,
-        "profile": "all",
+        "profile": plan.profile,
+        **({"shard": plan.selection.shard} if plan.selection.shard else {}),
         "digest": plan.registry.digest,
         "liveMode": plan.options.live_mode,
         "estimateSeconds": round(plan.schedule.makespan, 3),

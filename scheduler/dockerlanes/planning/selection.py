@@ -1,7 +1,7 @@
 """Which lanes a command means."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from dockerlanes.credentials.access import Access
 from dockerlanes.errors import InputError
@@ -25,6 +25,16 @@ class Selection:
     shard: str | None = None
     # Set where having no lanes is no mistake: it says why there are none.
     empty_because: str | None = None
+
+    def narrowed(self, names: Collection[str], otherwise: str) -> "Selection":
+        """Only these lanes, of which there may be none."""
+        lanes = [lane for lane in self.lanes if lane.name in names]
+        return replace(
+            self,
+            lanes=lanes,
+            skipped={name: reason for name, reason in self.skipped.items() if name in names},
+            empty_because=None if lanes else self.empty_because or otherwise,
+        )
 
 
 def by_name(registry: Registry, names: Sequence[str], excluded: Sequence[str] = ()) -> list[Lane]:

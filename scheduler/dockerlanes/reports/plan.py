@@ -1,5 +1,8 @@
 """A plan, for people."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from dockerlanes.dispatch.jobs import BUILD_SLOTS, LANE_SLOTS, TAIL_SLOTS, WEIGHT_POOL
 from dockerlanes.durations import format_duration
 from dockerlanes.planning.bounds import Bound
@@ -51,3 +54,23 @@ def render(plan: Plan) -> str:
         f"lower bound {format_duration(plan.bound.seconds)}, set by {describe_bound(plan.bound, limits)}."
     )
     return "\n".join(lines)
+
+
+def render_shards(document: Mapping[str, Any]) -> str:
+    shards = document["shards"]
+    rows = [
+        [
+            f"{shard['index']}/{len(shards)}",
+            format_duration(shard["estimateSeconds"]),
+            ", ".join(shard["packages"] + shard["imageKinds"] + shard["references"]),
+            ", ".join(shard["credentials"]),
+            ", ".join(shard["lanes"]) or "none",
+        ]
+        for shard in shards
+    ]
+    slowest = format_duration(max(shard["estimateSeconds"] for shard in shards))
+    return (
+        f"{table(['shard', 'takes', 'needs', 'providers', 'lanes'], rows)}\n\n"
+        f"The slowest shard is predicted {slowest}; "
+        f"lower bound {format_duration(document['shardLowerBoundSeconds'])}."
+    )

@@ -127,6 +127,10 @@ class Source(Stored):
     # A hash of the uncommitted changes; absent in a clean checkout.
     changes: str | None = None
 
+    def __str__(self) -> str:
+        commit = f"commit {self.commit[:12]}" if self.commit else "no commit"
+        return commit + (f" with the uncommitted changes {self.changes}" if self.changes else "")
+
 
 class RerunOptions(Stored):
     """All that `rerun` takes over from a run: settings as they are typed, by their keys."""
@@ -134,6 +138,20 @@ class RerunOptions(Stored):
     settings: dict[str, str] = Field(default_factory=dict)
     limits: dict[str, int] = Field(default_factory=dict)
     matrix: dict[str, list[str]] = Field(default_factory=dict)
+
+
+class MergedRun(Stored):
+    """Tells runs apart, though the jobs of a pipeline may share a run id."""
+
+    run_id: str
+    shard: str | None = None
+    started_at: Moment
+
+
+class Merge(Stored):
+    runs: list[MergedRun]
+    # What was wrong beyond any lane's result. A later merge of this run inherits it.
+    faults: list[str] = Field(default_factory=list)
 
 
 class Summary(Stored):
@@ -157,6 +175,7 @@ class Summary(Stored):
     plan_digest: str | None = None
     source: Source = Field(default_factory=Source)
     shard: str | None = None
+    merge: Merge | None = None
     options: RerunOptions = Field(default_factory=RerunOptions)
     # The graph that ran, from which reports derive pool use and advice.
     limits: dict[str, int] = Field(default_factory=dict)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from dockerlanes.errors import InputError
 from dockerlanes.registry.problems import explain, suggestion
@@ -86,7 +87,11 @@ def find_run(store: Store | None, run: str, *, live: bool = False) -> Path:
             raise InputError(f"{run} does not exist")
     going = set() if live else live_folders(store)
     if run == "latest":
-        ended = (each for each in reversed(run_folders(store)) if each.resolve() not in going)
+        ended = (
+            each
+            for each in reversed(run_folders(store))
+            if each.resolve() not in going and not _only_built(each)
+        )
         if not (folder := next(ended, None)):
             raise InputError(f"no finished run in {store.folder}")
         return folder
@@ -94,6 +99,14 @@ def find_run(store: Store | None, run: str, *, live: bool = False) -> Path:
     if folder.resolve() in going:
         raise InputError(f"the run {folder.name} is still going")
     return folder
+
+
+def _only_built(folder: Path) -> bool:
+    """A run of `build` must not hide the failures of the run before it."""
+    with suppress(OSError, ValueError), (folder / PLAN).open("rb") as plan:
+        opening = from_json(plan.read(256), allow_partial=True)
+        return isinstance(opening, dict) and opening.get("profile") == "build"
+    return False
 
 
 def _by_prefix(store: Store, prefix: str) -> Path:

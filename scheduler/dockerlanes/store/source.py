@@ -10,6 +10,7 @@ from dockerlanes.store.results import Source
 _GITHUB = {
     "ref": "GITHUB_REF_NAME",
     "repository": "GITHUB_REPOSITORY",
+    "runAttempt": "GITHUB_RUN_ATTEMPT",
     "runId": "GITHUB_RUN_ID",
     "sha": "GITHUB_SHA",
     "workflow": "GITHUB_WORKFLOW",

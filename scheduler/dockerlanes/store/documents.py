@@ -1,0 +1,26 @@
+"""Reads a JSON file that another job or program wrote."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from dockerlanes.errors import InputError
+from dockerlanes.registry.problems import explain
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def read_document(path: Path, model: type[_Model], what: str) -> _Model:
+    try:
+        # From bytes, json also reads a BOM and UTF-16, which is how PowerShell redirects.
+        return model.model_validate(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the whole file"
+        raise InputError(f"{path} is not {what}: {where}: {explain(first)}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not {what}: it is not JSON ({error})") from None
