@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from dockerlanes.builds.transfer import clear_export, export
+from dockerlanes.cli.completion import lane_names
 from dockerlanes.cli.flags import Flags, with_flags
 from dockerlanes.cli.planning import prebuilt, select
 from dockerlanes.cli.project import Project, open_project, say, split_names
@@ -29,7 +30,11 @@ def build(
     flags: Flags,
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="Images, packages, or lanes whose needs to build."),
+        typer.Argument(
+            metavar="[NAME]...",
+            help="Images, packages, or lanes whose needs to build.",
+            autocompletion=lane_names,
+        ),
     ] = None,
     folder: Annotated[
         Path | None, typer.Option("--export", metavar="DIR", help="Save them there for --import.")

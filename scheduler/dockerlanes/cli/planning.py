@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from dockerlanes.builds.prebuilt import Prebuilt
+from dockerlanes.cli.completion import lane_names
 from dockerlanes.cli.flags import RUN_FLAGS, Flags, with_flags
 from dockerlanes.cli.project import Project, open_project, pairs, say, split_names
 from dockerlanes.errors import InputError
@@ -20,7 +21,8 @@ from dockerlanes.registry.problems import unknown
 def plan(
     flags: Flags,
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="Lanes, groups or globs.")
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="Lanes, groups or globs.", autocompletion=lane_names),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
     shards: Annotated[int | None, typer.Option(metavar="N", help="Split the lanes over N machines.")] = None,

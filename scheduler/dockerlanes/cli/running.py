@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from dockerlanes.cli.completion import lane_names
 from dockerlanes.cli.flags import RUN_FLAGS, Flags, with_flags
 from dockerlanes.cli.planning import plan_for, prebuilt, select, show
 from dockerlanes.cli.project import Project, find_project, open_project, say, split_names, warn
@@ -35,7 +36,10 @@ def run_all(flags: Flags) -> None:
 @with_flags(*RUN_FLAGS, "changed", "shard", "plan", "file")
 def run(
     flags: Flags,
-    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Lanes, groups or globs.")],
+    names: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME...", help="Lanes, groups or globs.", autocompletion=lane_names),
+    ],
 ) -> None:
     """Run the lanes that are named.
 

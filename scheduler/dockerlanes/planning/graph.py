@@ -33,8 +33,9 @@ def build_graph(
     *,
     prebuilt: Collection[str] = (),
     merge_tail: bool = False,
+    take_turns: bool = True,
 ) -> Graph:
-    contested = turns(registry, lanes)
+    contested = turns(registry, lanes) if take_turns else {}
     turns_of: dict[str, list[str]] = {}
     for resource, names in contested.items():
         for name in names:

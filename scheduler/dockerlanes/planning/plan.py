@@ -116,6 +116,8 @@ def plan_document(plan: Plan, mask: Callable[[str], str]) -> dict[str, Any]:
         **({"shard": plan.selection.shard} if plan.selection.shard else {}),
         "digest": plan.registry.digest,
         "liveMode": plan.options.live_mode,
+        "order": plan.options.order,
+        "staggerSeconds": plan.options.start_gap,
         "estimateSeconds": round(plan.schedule.makespan, 3),
         "lowerBoundSeconds": round(plan.bound.seconds, 3),
         "boundBy": {"kind": plan.bound.kind, "name": plan.bound.name},

@@ -58,7 +58,8 @@ def registry_shard(registry: Registry, index: int, count: int) -> set[str]:
     for usual in (True, False):
         # By name, since registries with one digest may list their lanes in any order.
         lanes = [lane for _, lane in sorted(registry.lanes.items()) if is_usual(lane) == usual]
-        graph = build_graph(registry, lanes, declared.limits, Timings())
+        # Turns depend on Compose files and so on variables.
+        graph = build_graph(registry, lanes, declared.limits, Timings(), take_turns=False)
         shards = split(graph.jobs, graph.limits, count, stagger=options.start_gap, order=options.order)
         found.update(shards[index - 1].lanes)
     return found

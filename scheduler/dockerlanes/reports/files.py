@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic_core import to_json
 
 from dockerlanes.errors import StoreError
-from dockerlanes.reports import html, junit
+from dockerlanes.reports import html, junit, verdict
 from dockerlanes.store.layout import write_whole
 from dockerlanes.store.results import Summary, iso
 from dockerlanes.store.runs import FAILURES, SUMMARY
@@ -18,7 +18,9 @@ _FAILURE_KEYS = {
 
 def write_results(folder: Path, summary: Summary) -> None:
     try:
-        write_whole(folder / SUMMARY, summary.to_json())
+        write_whole(
+            folder / SUMMARY, summary.model_copy(update={"counts": verdict.counts(summary)}).to_json()
+        )
         write_whole(folder / FAILURES, _failures(summary))
         write_whole(folder / "junit.xml", junit.render(summary, folder))
         write_whole(folder / "report.html", html.render(summary, folder))

@@ -162,6 +162,8 @@ class Summary(Stored):
     reason: str | None = None
     started_at: Moment
     finished_at: Moment
+    # Lanes by outcome. It comes before them, so that `runs` need read only the head of the file.
+    counts: dict[str, int] | None = None
     lanes: list[LaneResult]
     failures: list[LaneResult] = Field(default_factory=list)
     not_run: list[Absence] = Field(default_factory=list)
