@@ -45,7 +45,9 @@ class Phases:
 
     async def build(self, job: str) -> Phase:
         kind, _, name = job.partition(":")
-        work = {"package": self._package, "image": self._image, "pull": self._pull}[kind]
+        work = {"package": self._package, "image": self._image, "pull": self._pull, "compose": self._compose}[
+            kind
+        ]
         return await self._phase(job, lambda build: work(build, name))
 
     async def _phase(self, name: str, work: Callable[[Build], Awaitable[None]]) -> Phase:
@@ -118,6 +120,11 @@ class Phases:
         self._run.images[reference] = await images.pull(
             build, self._prebuilt.images.get(reference, reference)
         )
+
+    async def _compose(self, build: Build, name: str) -> None:
+        from dockerlanes.builds.compose import prepare_images
+
+        await prepare_images(build, await self._image_maker(), f"compose:{name}", self._plan.selection.lanes)
 
     async def _image_maker(self) -> "Images":
         from dockerlanes.builds.images import Images
