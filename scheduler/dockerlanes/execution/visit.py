@@ -51,8 +51,8 @@ def _script(lane: Lane, command: str) -> str:
         return shell
     place = "its container" if lane.image else "a shell on the host"
     indented = plain(command).strip().replace("\n", "\n  ")
-    welcome = f"This is {lane.name} in {place}. `exit` removes it all. The lane would now run:\n  {indented}"
-    prompt = shlex.quote(f"{lane.name}:\\w\\$ ")
+    welcome = f"This is {lane.name} in {place}; `exit` ends it and cleans up.\nThe lane would now run:\n  {indented}"
+    prompt = shlex.quote(f"({lane.name}) $ ")
     return f"printf '%s\\n' {shlex.quote(welcome)} >&2; export PS1={prompt}; {shell}"
 
 

@@ -93,7 +93,7 @@ def together(summaries: Sequence[Summary]) -> Summary:
         status=next((each.status for each in summaries if each.status != "passed"), "passed"),
         started_at=min(each.started_at for each in summaries),
         finished_at=max(each.finished_at for each in summaries),
-        lanes=list(results.values()),
+        lanes=[each.result for each in results.values()],
         not_run=[Absence(name=name, reason=reason) for name, reason in absent.items()],
         phases=[phase for each in summaries for phase in each.phases],
     )

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import stat
 import time
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from dockerlanes.registry.problems import suggestion
 from dockerlanes.reports.text import some
 from dockerlanes.store.journal import JOURNAL
 from dockerlanes.store.layout import Store
+from dockerlanes.store.phases import phase_log
 from dockerlanes.store.record import lane_log
 from dockerlanes.store.runs import live_folders
 
@@ -26,10 +26,13 @@ _CUT = b"\n[dockerlanes] the log reached its size limit and was cut; some output
 
 def _log_of(folder: Path, name: str) -> Path | None:
     """A build is named as the run names it, `image:app`, or just `app`."""
-    stem = re.sub(r"[^A-Za-z0-9._-]", "-", name)[-200:]
-    builds = [folder / f"_{prefix}{stem}.log" for prefix in ("", *(f"{kind}-" for kind in _BUILD_KINDS))]
-    lane = [lane_log(folder, name)] if stem == name else []
-    return next((path for path in (*lane, *builds) if path.exists()), None)
+    builds = [phase_log(folder, job) for job in _meanings(name)]
+    lane = [] if "/" in name else [lane_log(folder, name)]
+    return next((path for path in (*lane, *builds) if os.path.lexists(path)), None)
+
+
+def _meanings(name: str) -> list[str]:
+    return [name, *(f"{kind}:{name}" for kind in _BUILD_KINDS)]
 
 
 def _jobs_of(folder: Path) -> list[str]:
@@ -52,7 +55,7 @@ def run_with_log(store: Store, folders: Sequence[Path], name: str) -> Path:
         raise InputError(
             f"{name} has no log in the run {folders[0].name}: it did not start, or its log is gone"
         )
-    members = [job for job in jobs if job.startswith(f"{name}-")]
+    members = sorted(job for job in jobs if job.startswith(f"{name}-"))
     hint = f"; name one of {some(members, 8)}" if members else suggestion(name, jobs)
     where = f"the run {folders[0].name}" if len(folders) == 1 else "any run"
     raise InputError(f"no lane or build {name!r} in {where}{hint}")
@@ -60,7 +63,7 @@ def run_with_log(store: Store, folders: Sequence[Path], name: str) -> Path:
 
 def _job_named(folder: Path, name: str) -> str | None:
     jobs = set(_jobs_of(folder))
-    return next((job for job in (name, *(f"{kind}:{name}" for kind in _BUILD_KINDS)) if job in jobs), None)
+    return next((job for job in _meanings(name) if job in jobs), None)
 
 
 def read_log(folder: Path, name: str) -> Iterator[bytes]:

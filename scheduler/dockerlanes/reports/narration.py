@@ -1,6 +1,7 @@
 """The lines that tell a run as it happens, and its end."""
 
 import shlex
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -31,6 +32,12 @@ def line_for(record: Record, event: events.Event) -> Line | None:
     if told := _told(record, event):
         return stamped(record, event.at, *told)
     return None
+
+
+def details(event: events.Event) -> list[Line]:
+    """The further lines of a notice, such as commands to copy."""
+    rest = event.message.splitlines()[1:] if isinstance(event, events.Notice) else []
+    return [Line(f"      {one_line(line)}") for line in rest]
 
 
 def problem_in(record: Record, event: events.Event) -> Problem | None:
@@ -66,7 +73,7 @@ def _told(record: Record, event: events.Event) -> tuple[str, str, Tone] | None:
         case events.PhaseEnded():
             return _phase_end(event.phase)
         case events.Notice():
-            return "note", event.message, "warn"
+            return "note", event.message.partition("\n")[0], "warn"
         case events.RunHalted():
             sequel = "stopping what runs" if event.cancel else "nothing new starts"
             return "halt", f"{event.reason}; {sequel}", "warn"
@@ -83,7 +90,7 @@ def _phase_end(phase: Phase) -> tuple[str, str, Tone]:
     return phase.status, f"{text}: {phase.reason}" if phase.reason else text, verdict.tone_of(phase.status)
 
 
-def closing_lines(record: Record, summary: Summary) -> list[Line]:
+def closing_lines(record: Record, summary: Summary, reminders: Sequence[events.Notice] = ()) -> list[Line]:
     lines = [Line(""), Line(verdict.headline(summary), verdict.run_tone(summary))]
     if summary.reason:
         lines.append(Line(f"  reason: {one_line(summary.reason)}"))
@@ -108,6 +115,8 @@ def closing_lines(record: Record, summary: Summary) -> list[Line]:
     ]
     lines += _rest(len(groups))
     lines += [Line(f"  could not remove: {one_line(leftover)}", "bad") for leftover in summary.leftovers]
+    for notice in reminders[:_MOST_LISTED]:
+        lines += [Line("  " + one_line(notice.message.partition("\n")[0]), "warn"), *details(notice)]
     lines.append(Line(f"Results: {record.folder}"))
     if summary.failures or summary.not_run:
         command = ["dockerlanes", "rerun", summary.run_id, *record.start.registry_arguments]

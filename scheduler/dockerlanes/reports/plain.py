@@ -38,6 +38,8 @@ class PlainDisplay:
         self._tail_lines = tail_lines
         self._tells_status = status_interval > 0
         self._echo = Echo() if verbose else None
+        # Notices with commands in them, which will have scrolled away by the end.
+        self._reminders: list[events.Notice] = []
 
     def show(self, event: events.Event) -> None:
         if self._echo and isinstance(event, events.AttemptEnded | events.PhaseEnded):
@@ -45,7 +47,10 @@ class PlainDisplay:
             self._stream(self._echo.finish(name))
         if line := narration.line_for(self._record, event):
             problem = narration.problem_in(self._record, event)
-            self._outlet.write(self._render([line]) + (self._explain(problem) if problem else ""))
+            details = narration.details(event)
+            if details and isinstance(event, events.Notice):
+                self._reminders.append(event)
+            self._outlet.write(self._render([line, *details]) + (self._explain(problem) if problem else ""))
 
     def tick(self) -> None:
         record, at = self._record, now()
@@ -75,7 +80,7 @@ class PlainDisplay:
         self._outlet.close(self._closing(summary) if summary else "", patient=patient)
 
     def _closing(self, summary: Summary) -> str:
-        return self._render(narration.closing_lines(self._record, summary))
+        return self._render(narration.closing_lines(self._record, summary, self._reminders))
 
     def _explain(self, problem: Problem) -> str:
         rerun = [Line(f"      rerun: {problem.rerun_command}")] if problem.rerun_command else []
