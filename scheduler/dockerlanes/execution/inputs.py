@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from dockerlanes.builds.prebuilt import Prebuilt
+from dockerlanes.builds.shipping import Shipping, pod_lanes
 from dockerlanes.credentials.access import Access
 from dockerlanes.errors import InputError
 from dockerlanes.execution.lending import broker_of
@@ -33,6 +35,28 @@ def check_inputs(plan: Plan, access: Access) -> None:
     for name in {provider for lane in lanes for provider in lane.providers}:
         if lease := registry.providers[name].lease:
             broker_of(lease, access.environ)
+
+
+def check_cluster_inputs(plan: Plan, prebuilt: Prebuilt) -> None:
+    if not (lanes := pod_lanes(plan)):
+        return
+    from dockerlanes.cluster.api import find_kubeconfig
+    from dockerlanes.runners.pods.layout import unfit_keys, unfit_settings
+
+    unfit: dict[str, list[str]] = {}
+    for lane in lanes:
+        for key in unfit_keys(lane):
+            unfit.setdefault(key, []).append(lane.name)
+    refused = [f"{_some(names)}: the runner kubernetes cannot honour {key}" for key, names in unfit.items()]
+    refused += [f"the runner kubernetes cannot honour {key}" for key in unfit_settings(plan.options)]
+    if not plan.options.kubernetes.repository and (pushed := Shipping(plan, prebuilt).pushed):
+        refused.append(
+            f"the cluster cannot get the image {_some(sorted(pushed))}: "
+            "set settings.kubernetes.repository, or give --image NAME=REF"
+        )
+    if refused:
+        raise InputError("\n".join(refused))
+    find_kubeconfig()
 
 
 def _some(names: list[str]) -> str:

@@ -10,10 +10,11 @@ import anyio
 from dockerlanes.builds.build import Build
 from dockerlanes.builds.packages import adopt_package, make_package
 from dockerlanes.builds.prebuilt import Prebuilt
+from dockerlanes.builds.shipping import Shipping, push
 from dockerlanes.errors import DockerlanesError
-from dockerlanes.execution import recovery
+from dockerlanes.execution import clustered, recovery
 from dockerlanes.planning.plan import Plan
-from dockerlanes.runners.context import RunContext
+from dockerlanes.runners.context import PodImage, ResolvedImage, RunContext
 from dockerlanes.runners.protocol import PASSED, cancelled
 from dockerlanes.store.events import PhaseEnded, PhaseStarted
 from dockerlanes.store.results import Phase, now
@@ -24,16 +25,13 @@ if TYPE_CHECKING:
 PREFLIGHT = "preflight"
 
 
-def needs_docker(plan: Plan) -> bool:
-    return any(plan.builds(kind) for kind in ("image", "pull", "compose"))
-
-
 class Phases:
     def __init__(self, run: RunContext, plan: Plan, prebuilt: Prebuilt) -> None:
         self.active: dict[str, Build] = {}
         self._run = run
         self._plan = plan
         self._prebuilt = prebuilt
+        self._shipping = Shipping(plan, prebuilt)
         self._images: Images | None = None
 
     def cancel(self, reason: str) -> None:
@@ -45,9 +43,7 @@ class Phases:
 
     async def build(self, job: str) -> Phase:
         kind, _, name = job.partition(":")
-        work = {"package": self._package, "image": self._image, "pull": self._pull, "compose": self._compose}[
-            kind
-        ]
+        work = {"package": self._package, "compose": self._compose}.get(kind, self._provide_image)
         return await self._phase(job, lambda build: work(build, name))
 
     async def _phase(self, name: str, work: Callable[[Build], Awaitable[None]]) -> Phase:
@@ -95,12 +91,17 @@ class Phases:
         return phase
 
     async def _check_and_sweep(self, build: Build) -> None:
-        run = self._run
-        engine = (await run.dock()).engine if needs_docker(self._plan) else None
+        run, plan = self._run, self._plan
+        local = {*plan.builds("image"), *plan.builds("pull")} - self._shipping.remote_only
+        engine = (await run.dock()).engine if local or plan.builds("compose") else None
+        fleet = await run.fleet() if self._shipping.wanted else None
         if run.options.preflight:
-            for stuck in await recovery.sweep_dead_runs(
+            left = await recovery.sweep_dead_runs(
                 run.claim.store, engine, run.options.engine_timeout, run.notice
-            ):
+            )
+            if fleet:
+                left += await clustered.sweep_namespace(run.options, run.notice, fleet.api)
+            for stuck in left:
                 run.notice(f"a dead run left this, and it cannot be removed: {stuck}")
 
     async def _package(self, build: Build, name: str) -> None:
@@ -108,6 +109,18 @@ class Phases:
             await adopt_package(build, name, given)
         else:
             await make_package(build, name)
+
+    async def _provide_image(self, build: Build, name: str) -> None:
+        run, shipping = self._run, self._shipping
+        declared, reference = run.registry.images.get(name), shipping.references.get(name)
+        if reference and name in shipping.remote_only:
+            if declared and declared.verify:
+                await build.command("verify", declared.verify, {"IMAGE_TAG": reference})
+            run.images[name], build.reused = ResolvedImage(reference, reference), True
+        else:
+            await (self._image if declared else self._pull)(build, name)
+        if name in shipping.wanted:
+            run.pod_images[name] = PodImage(reference) if reference else await push(build, name)
 
     async def _image(self, build: Build, name: str) -> None:
         images, given = await self._image_maker(), self._prebuilt.images.get(name)

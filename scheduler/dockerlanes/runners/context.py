@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -20,6 +20,7 @@ from dockerlanes.store.logs import Output
 
 if TYPE_CHECKING:
     from dockerlanes.runners.dock import Dock
+    from dockerlanes.runners.pods.fleet import Fleet
 
 
 class Trigger:
@@ -57,6 +58,19 @@ class ResolvedImage:
     tag: str
 
 
+@dataclass(frozen=True)
+class PodImage:
+    # What the cluster pulls.
+    reference: str
+    # Known only for an image that has been through this machine's engine.
+    config: dict[str, Any] = field(default_factory=dict)
+
+
+def cluster_mark(claim: Claim) -> Path:
+    """Exists once the run may have created something in a cluster, and says where."""
+    return claim.folder / "cluster"
+
+
 @dataclass
 class RunContext:
     registry: Registry
@@ -76,7 +90,9 @@ class RunContext:
     packages: dict[str, Path] = field(default_factory=dict)
     # A hash of the files of each package.
     package_contents: dict[str, str] = field(default_factory=dict)
+    pod_images: dict[str, PodImage] = field(default_factory=dict)
     connected: "Dock | None" = None
+    joined: "Fleet | None" = None
 
     def __post_init__(self) -> None:
         self.labels = self.claim.labels(self.run_id)
@@ -93,6 +109,15 @@ class RunContext:
 
                 self.connected = self.connected or await Dock.open(self)
         return self.connected
+
+    async def fleet(self) -> "Fleet":
+        """The cluster, reached on first use."""
+        if not self.joined:
+            async with self._connecting:
+                from dockerlanes.runners.pods.fleet import Fleet
+
+                self.joined = self.joined or await Fleet.open(self)
+        return self.joined
 
     def notice(self, message: str) -> None:
         self.emit(Notice(message=self.masker.text(message)))
@@ -138,6 +163,8 @@ class RunContext:
                 variables[f"LANE_PACKAGE_{spelling}"] = (
                     package_path(name) if package_path else str(self.packages[name])
                 )
+            elif package_path and name in self.pod_images:
+                variables[f"LANE_IMAGE_{spelling}"] = self.pod_images[name].reference
             else:
                 variables[f"LANE_IMAGE_{spelling}"] = self.images[name].tag
         return variables

@@ -1,0 +1,1 @@
+"""Runs container lanes as Kubernetes Jobs."""
