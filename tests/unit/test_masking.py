@@ -9,6 +9,7 @@ from xml.sax.saxutils import escape
 import pytest
 
 from dockerlanes.credentials.masking import Masker
+from dockerlanes.reports.text import plain
 
 SECRET = "sk-Canary/7f3+a9 <&\"'>~é??>>>0123456789"
 PEM = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\nab\n-----END KEY-----\n"
@@ -153,3 +154,52 @@ def test_a_bare_token_file_is_a_secret():
     masker = Masker()
     masker.add_document(b"plainword==\n")
     assert masker.text("plainword==") == "***"
+
+
+KEY = "sk-canary-7f3a91c04be2"
+
+
+@pytest.mark.parametrize(
+    "unseen",
+    ["\x1b[01;31m\x1b[K", "\x1b]8;;http://x\x1b\\", "\x1b(B", "\0", "\x08\x7f", "\x85", "\u202e", "\uffff"],
+)
+def test_what_the_display_strips_cannot_hide_a_secret(unseen):
+    encoded = base64.b64encode(KEY.encode()).decode()
+    for form in (KEY, encoded):
+        for cut in (1, 9, len(KEY) - 1):
+            text = f"a {form[:cut]}{unseen}{form[cut:]} z\n"
+            assert plain(text) == f"a {form} z\n"
+            assert masked_at_every_cut(Masker([KEY]), text.encode()) == b"a *** z\n"
+
+
+def test_a_secret_inside_an_escape_is_masked():
+    link = f"\x1b]8;;http://x/?key={KEY}\x07docs\x1b]8;;\x07\n"
+    assert masked_at_every_cut(Masker([KEY]), link.encode()) == link.replace(KEY, "***").encode()
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\x1b[0m\r\n\x1b[1m"])
+def test_a_wrapped_secret_shows_at_most_a_short_beginning(newline):
+    for width in range(1, len(KEY)):
+        data = (newline.join(textwrap.wrap(KEY, width, break_on_hyphens=False)) + "\n").encode()
+        assert streamed(Masker([KEY]), [data]) == b"***\n"
+        shown = plain(streamed(Masker([KEY]), data.splitlines(keepends=True)).decode()).replace("\n", "")
+        assert shown == (KEY[: 7 // width * width] if width < 8 else "") + "***"
+
+
+def test_endless_escapes_after_a_beginning_are_not_held_in_memory():
+    stream = Masker([KEY]).stream()
+    passed_on = stream.feed(b"sk-canary") + b"".join(stream.feed(b"\x1b[K" * 10_000) for _ in range(5))
+    assert passed_on.startswith(b"sk-canary")
+    assert len(stream.flush()) < 20_000
+
+
+def test_hundreds_of_secrets_are_found_at_any_offset():
+    rng = random.Random(6)
+    secrets = [f"k-{rng.getrandbits(64):x}"[: rng.randint(7, 18)] for _ in range(300)]
+    masker = Masker()
+    for secret in secrets:
+        masker.add(secret)
+    for number, secret in enumerate(secrets):
+        lead = "." * (number % 5)
+        assert masker.text(lead + secret) == f"{lead}***"
+        assert masker.text(lead + base64.b64encode(secret.encode()).decode()) == f"{lead}***"

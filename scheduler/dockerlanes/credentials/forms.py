@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
-from urllib.parse import quote_from_bytes
+from urllib.parse import quote_from_bytes, unquote
 
 # Anything shorter would match ordinary output.
 MIN_BASE64_BYTES = 4
@@ -67,9 +67,15 @@ def _escaped(text: str) -> Iterator[str]:
         yield quoted
         yield quoted.replace("/", r"\/")
         yield re.sub(r"[<>&]", lambda char: f"\\u{ord(char[0]):04x}", quoted)
+        yield re.sub(r"[<>&'+]", lambda char: f"\\u{ord(char[0]):04X}", quoted)
         yield json.dumps(quoted, ensure_ascii=ascii_only)[1:-1]
     yield repr(text)[1:-1]
     yield text.replace("'", r"'\''")
+    for unsafe in (r"[+]", r"[/]", r"[/=]", r"[^\w .-]"):
+        for reference in ("&#{};", "&#x{:X};", "&#x{:x};"):
+            yield text.translate(
+                {ord(char): reference.format(ord(char)) for char in re.findall(unsafe, text)}
+            )
     for closer in (">", "&gt;"):
         markup = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", closer)
         for double in ('"', "&quot;", "&#34;"):
@@ -78,6 +84,9 @@ def _escaped(text: str) -> Iterator[str]:
                 yield from (form.replace("\n", newline) for newline in ("\n", "&#10;", "&#xA;"))
 
 
+_SECRET_VARIABLE = re.compile(
+    r"(TOKEN|SECRET|PASS(WORD|WD|PHRASE)|CREDENTIAL|(API|ACCESS|PRIVATE|SECRET)_?KEY)S?$", re.I
+)
 _SECRET_KEY = re.compile(r"(token|secret|pass(word|wd|phrase)?|key|auth|credential|cookie)s?$", re.I)
 _ASSIGNMENT = re.compile(r"(?:export\s+)?(\S+?)[\"']?\s*[=:]\s*(.+)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
@@ -85,6 +94,16 @@ _NETRC_PASSWORD = re.compile(r"(?:^|\s)password\s+([^\s=:]\S*)")
 _ORDINARY = re.compile(
     r"[a-z+]+://.*|[^@]+@[\w-]+\.[\w.-]+|\d{4}-\d\d-\d\d[T\d:.+Z-]*|[~.]*(/Users)?(/[a-z\d_.-]+)+|\[.*\]"
 )
+
+
+def url_passwords(text: str) -> list[str]:
+    return [form for password in _URL_PASSWORD.findall(text) for form in (password, unquote(password))]
+
+
+def variable_secrets(name: str, value: str) -> list[str]:
+    """What is plainly secret in a variable that nobody declared to be one."""
+    whole = [value] if _SECRET_VARIABLE.search(name) else []
+    return [each for each in whole + url_passwords(value) if len(each) >= MIN_LINE_BYTES]
 
 
 def document_secrets(content: bytes) -> Iterator[str]:
@@ -98,7 +117,7 @@ def document_secrets(content: bytes) -> Iterator[str]:
         yield from _json_secrets("", document)
     elif re.fullmatch(r"[^\s=]+=*", text):
         yield text.strip("\"'")
-        yield from _URL_PASSWORD.findall(text)
+        yield from url_passwords(text)
     else:
         for line in text.splitlines():
             yield from _line_secrets(line.strip())
@@ -129,7 +148,7 @@ def _line_secrets(line: str) -> Iterator[str]:
 def _value_secrets(key: str, value: str) -> Iterator[str]:
     if _SECRET_KEY.search(key) and len(value) >= 6:
         yield value
-    yield from _URL_PASSWORD.findall(value)
+    yield from url_passwords(value)
     for word in value.split():
         word = word.strip("\"',")
         random = re.search(r"\d", word) and re.search(r"[A-Za-z]", word)

@@ -2,99 +2,61 @@
 
 import re
 import threading
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from collections.abc import Iterable
 
-from dockerlanes.credentials.forms import (
-    Family,
-    base64_families,
-    document_secrets,
-    literal_families,
-    to_bytes,
-)
+from dockerlanes.credentials.forms import base64_families, document_secrets, literal_families, to_bytes
+from dockerlanes.credentials.needles import Needles, Span, occurrences
+from dockerlanes.credentials.views import unwrapped, visible
 
 MASK = b"***"
+# Fewer bytes of a secret than this give little away, and ordinary lines end in them.
+TELLING_BYTES = 8
 
 _SLICE = 256 * 1024
-_HEAD = 6
 _STANDARD_BASE64 = bytes.maketrans(b"-_", b"+/")
 # A line break is taken for wrapping when a full line of base64 comes before it.
 _WRAPPED_LINE = re.compile(rb"[A-Za-z0-9+/_-]{60}\r{0,2}\Z")
-_LOOK_BACK = 62
-
-Span = tuple[int, int]
-
-
-class _Needles:
-    """An unchanging set of byte strings to look for."""
-
-    def __init__(self, families: Iterable[Family] = ()) -> None:
-        self.families = frozenset(families)
-        self._by_head: dict[bytes, list[bytes]] = {}
-        for family in self.families:
-            for spelling in family.spellings:
-                self._by_head.setdefault(spelling[:_HEAD], []).append(spelling)
-        self._reach = [(head, max(map(len, group))) for head, group in self._by_head.items()]
-        self._openings = {head[:size] for head in self._by_head for size in range(1, len(head))}
-        self.longest = max((length for _, length in self._reach), default=0)
-
-    def spans(self, data: bytes) -> list[Span]:
-        return [
-            (start, start + len(spelling))
-            for anchor, spellings in self.families
-            if data.find(anchor) >= 0
-            for spelling in spellings
-            for start in _occurrences(data, spelling)
-        ]
-
-    def unfinished(self, data: bytes) -> int:
-        """Where the longest end of `data` begins that more data could turn into a needle."""
-        size = len(data)
-        last = range(max(0, size - _HEAD + 1), size)
-        earliest = next((start for start in last if data[start:] in self._openings), size)
-        for head, length in self._reach:
-            start = data.find(head, -length)
-            while 0 <= start < earliest:
-                rest = data[start:]
-                if any(needle.startswith(rest) and needle != rest for needle in self._by_head[head]):
-                    earliest = start
-                start = data.find(head, start + 1)
-        return earliest
+_WRAPPED_BYTES = 62
+# What is kept of output that was passed on: a line of base64, or a short beginning with escapes in it.
+_LOOK_BACK = 256
+# Bounds what is held back when endless escapes or blank lines follow the start of a secret.
+_MOST_UNSEEN = 16 * 1024
 
 
-def _occurrences(data: bytes, needle: bytes) -> Iterator[int]:
-    start = data.find(needle)
-    while start >= 0:
-        yield start
-        start = data.find(needle, start + 1)
-
-
-def _unwrap(data: bytes) -> bytes:
-    return data.translate(_STANDARD_BASE64, b"\r\n")
-
-
-def _rewrap(data: bytes, spans: list[Span]) -> list[Span]:
-    """Turn spans of `_unwrap(data)` into spans of `data`."""
-    if not spans:
-        return spans
-    breaks = list(accumulate(map(len, data.replace(b"\r", b"\n").split(b"\n"))))
-    return [
-        (start + bisect_right(breaks, start), end + bisect_right(breaks, end - 1)) for start, end in spans
+def _spans(literal: Needles, encoded: Needles, data: bytes) -> list[Span]:
+    flat = unwrapped(data)
+    present = literal.candidates(flat.data)
+    standard = flat.data.translate(_STANDARD_BASE64)
+    wrapped = [
+        *occurrences(flat.data, present, shortest=TELLING_BYTES),
+        *occurrences(standard, encoded.candidates(standard)),
     ]
+    return [*occurrences(data, present), *flat.spans(wrapped)]
 
 
-def _unfinished_base64(needles: _Needles, data: bytes) -> int:
+def _unfinished(literal: Needles, encoded: Needles, data: bytes) -> int:
+    return min(
+        literal.unfinished(data), _unfinished_wrapped(literal, data), _unfinished_base64(encoded, data)
+    )
+
+
+def _unfinished_wrapped(needles: Needles, data: bytes) -> int:
+    offset = max(0, len(data) - 3 * needles.longest)
+    flat = unwrapped(data[offset:])
+    start = needles.unfinished(flat.data)
+    if len(flat.data) - start < TELLING_BYTES and data.endswith((b"\n", b"\r")):
+        return len(data)
+    return offset + flat.place(start)
+
+
+def _unfinished_base64(needles: Needles, data: bytes) -> int:
     floor = max(0, len(data) - 2 * needles.longest)
     newline = data.rfind(b"\n", floor)
-    while newline >= 0 and _WRAPPED_LINE.search(data, max(0, newline - _LOOK_BACK), newline):
+    while newline >= 0 and _WRAPPED_LINE.search(data, max(0, newline - _WRAPPED_BYTES), newline):
         newline = data.rfind(b"\n", floor, newline)
     offset = max(floor, newline + 1)
-    flat = _unwrap(data[offset:])
-    start = needles.unfinished(flat) if flat else 0
-    if start == len(flat):
-        return len(data)
-    return offset + _rewrap(data[offset:], [(start, len(flat))])[0][0]
+    flat = unwrapped(data[offset:])
+    return offset + flat.place(needles.unfinished(flat.data.translate(_STANDARD_BASE64)))
 
 
 class Masker:
@@ -104,18 +66,18 @@ class Masker:
         self._lock = threading.Lock()
         self._secrets: set[str] = set()
         # Literal and base64 forms. The pair is replaced whole, so readers need no lock.
-        self._needles = (_Needles(), _Needles())
-        self._add_all(values)
+        self._needles = (Needles(), Needles())
+        self.add_all(values)
 
-    def __bool__(self) -> bool:
-        return bool(self._secrets)
+    def __len__(self) -> int:
+        return len(self._secrets)
 
     def add(self, value: str) -> None:
-        self._add_all([value])
+        self.add_all([value])
 
     def add_document(self, content: bytes) -> None:
         """Mask the token-like values of a credentials file."""
-        self._add_all(document_secrets(content))
+        self.add_all(document_secrets(content))
 
     def text(self, s: str) -> str:
         if not self:
@@ -126,25 +88,27 @@ class Masker:
     def stream(self) -> "MaskedStream":
         return MaskedStream(self)
 
-    def _add_all(self, values: Iterable[str]) -> None:
+    def add_all(self, values: Iterable[str]) -> None:
         with self._lock:
             fresh = {value.strip() for value in values} - self._secrets - {""}
             if not fresh:
                 return
             literal, encoded = self._needles
             self._needles = (
-                _Needles(literal.families.union(*map(literal_families, fresh))),
-                _Needles(encoded.families.union(*map(base64_families, fresh))),
+                literal.plus(family for secret in fresh for family in literal_families(secret)),
+                encoded.plus(family for secret in fresh for family in base64_families(secret)),
             )
             self._secrets |= fresh
 
-    def _spans(self, data: bytes) -> list[Span]:
+    def _scan(self, data: bytes) -> tuple[list[Span], int]:
+        """Where the secrets are, and where one may have begun that is not yet complete."""
         literal, encoded = self._needles
-        return sorted(literal.spans(data) + _rewrap(data, encoded.spans(_unwrap(data))))
-
-    def _unfinished(self, data: bytes) -> int:
-        literal, encoded = self._needles
-        return min(literal.unfinished(data), _unfinished_base64(encoded, data))
+        spans, hold = _spans(literal, encoded, data), _unfinished(literal, encoded, data)
+        # Both readings count: a secret may be cut by an escape, or lie inside one, as in a hyperlink.
+        if seen := visible(data):
+            spans += seen.spans(_spans(literal, encoded, seen.data))
+            hold = min(hold, seen.place(_unfinished(literal, encoded, seen.data)))
+        return sorted(set(spans)), max(hold, len(data) - 3 * literal.longest - _MOST_UNSEEN)
 
 
 class MaskedStream:
@@ -164,8 +128,8 @@ class MaskedStream:
         # Slices bound the memory that a chunk full of secrets takes.
         for start in range(0, len(chunk), _SLICE):
             data = self._kept + chunk[start : start + _SLICE]
-            hold = self._masker._unfinished(data)
-            masked, done, self._ends_in_mask = self._mask(data, hold)
+            spans, hold = self._masker._scan(data)
+            masked, done, self._ends_in_mask = self._mask(data, spans, hold)
             parts.append(masked)
             dropped = max(0, hold - _LOOK_BACK)
             self._kept, self._done = data[dropped:], done - dropped
@@ -175,17 +139,17 @@ class MaskedStream:
         """What `flush` would return now."""
         if self._done == len(self._kept):
             return b""
-        return self._mask(self._kept, len(self._kept))[0]
+        return self._mask(self._kept, self._masker._scan(self._kept)[0], len(self._kept))[0]
 
     def flush(self) -> bytes:
         rest = self.held()
         self._kept, self._done, self._ends_in_mask = b"", 0, False
         return rest
 
-    def _mask(self, data: bytes, hold: int) -> tuple[bytes, int, bool]:
+    def _mask(self, data: bytes, spans: list[Span], hold: int) -> tuple[bytes, int, bool]:
         parts: list[bytes] = []
         done, ends_in_mask = self._done, self._ends_in_mask
-        for start, end in self._masker._spans(data):
+        for start, end in spans:
             if start >= hold:
                 break
             if end <= done:
