@@ -43,6 +43,9 @@ class _Pool:
     polling: anyio.Lock = field(default_factory=anyio.Lock)
     # Set, and replaced, each time that this run gives a lease back.
     released: anyio.Event = field(default_factory=anyio.Event)
+    # The seconds spent waiting for other runs, in all and up to the last grant. Lanes in the queue share this clock.
+    starved: float = 0.0
+    starved_at_grant: float = 0.0
 
 
 @dataclass
@@ -116,24 +119,25 @@ class Leases:
         names = {key: answer.get(key) for key in ("credentialId", "leaseToken")}
         if any(value in (None, "") for value in names.values()):
             raise self._failure(broker, "the broker's answer lacks credentialId or leaseToken")
+        pool.starved_at_grant = pool.starved
         self._masker.add(str(names["leaseToken"]))
         return _Lease(broker, owner | names, answer, asked_at)
 
     async def _wait(self, broker: Broker, pool: _Pool, refusal: _Refusal) -> _Lease:
         task = anyio.get_current_task().id
-        self._waiting[task] = pool
+        self._waiting[task], joined = pool, pool.starved
         try:
             async with pool.polling:
-                return await self._poll(broker, pool, refusal)
+                return await self._poll(broker, pool, refusal, joined)
         finally:
             del self._waiting[task]
 
-    async def _poll(self, broker: Broker, pool: _Pool, refusal: _Refusal) -> _Lease:
-        patience = broker.acquire_timeout
+    async def _poll(self, broker: Broker, pool: _Pool, refusal: _Refusal, joined: float) -> _Lease:
+        limit = max(joined, pool.starved_at_grant) + broker.acquire_timeout
         while True:
             began, timed = anyio.current_time(), not self._will_free(pool)
             # Look up now and then, as it changes whether our own lanes are in the way.
-            pause = min(refusal.retry_at - began, _POLL_SECONDS, patience if timed else math.inf)
+            pause = min(refusal.retry_at - began, _POLL_SECONDS, limit - pool.starved if timed else math.inf)
             with anyio.move_on_after(pause):
                 await refusal.released.wait()
             if refusal.released.is_set() or anyio.current_time() >= refusal.retry_at:
@@ -142,8 +146,8 @@ class Leases:
                     return answer
                 refusal = answer
             if timed and not self._will_free(pool):
-                patience -= anyio.current_time() - began
-                if patience <= 0:
+                pool.starved += anyio.current_time() - began
+                if pool.starved >= limit:
                     raise self._failure(broker, f"none became free in {broker.acquire_timeout:g}s")
 
     def _will_free(self, pool: _Pool, passed: tuple[_Pool, ...] = ()) -> bool:

@@ -43,6 +43,9 @@ class Lender:
     def __init__(self, run: RunContext) -> None:
         self._run = run
         self._rings = KeyRings()
+        # Taking leases in one order keeps two lanes from each holding what the other waits for.
+        by_name = sorted(run.registry.providers.items())
+        self._pools = list(dict.fromkeys(_pool(each.lease) for _, each in by_name if each.lease))
 
     @cached_property
     def _leases(self) -> "Leases":
@@ -57,18 +60,16 @@ class Lender:
     async def lend(self, attempt: Attempt, limited: Sequence[str]) -> AsyncIterator[None]:
         """`limited` holds the keys that have rate-limited this lane."""
         run = self._run
-        # Taking leases in one order keeps two lanes from each holding what the other waits for.
         providers = [run.registry.providers[name] for name in sorted(set(attempt.lane.providers))]
-        leases = {(each.url_env, each.kind): each for provider in providers if (each := provider.lease)}
+        leases = [each.lease for each in providers if each.lease]
         with run.halted.scope() as waiting:
             async with AsyncExitStack() as held:
                 leased: dict[str, str] = {}
-                for lease in leases.values():
-                    sharing = [
-                        each.lease for each in providers if each.lease and _same_pool(each.lease, lease)
-                    ]
+                for pool in self._pools:
+                    if not (sharing := [each for each in leases if _pool(each) == pool]):
+                        continue
                     fields = {name: field for each in sharing for name, field in each.env.items()}
-                    broker = broker_of(lease.model_copy(update={"env": fields}), run.access.environ)
+                    broker = broker_of(sharing[0].model_copy(update={"env": fields}), run.access.environ)
                     leased |= await held.enter_async_context(
                         self._leases.hold(
                             broker, step_aside=attempt.aside, on_lost=lambda why: attempt.abort(error(why))
@@ -85,5 +86,6 @@ class Lender:
         raise WithdrawnError
 
 
-def _same_pool(one: Lease, other: Lease) -> bool:
-    return (one.url_env, one.kind) == (other.url_env, other.kind)
+def _pool(lease: Lease) -> tuple[str, str]:
+    """Providers that name the same one share a lease."""
+    return lease.url_env, lease.kind
