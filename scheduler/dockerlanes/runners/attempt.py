@@ -2,12 +2,13 @@
 
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
+from dockerlanes.credentials.forms import document_secrets
 from dockerlanes.errors import SetupError
 from dockerlanes.registry.fields import as_variable
 from dockerlanes.registry.lanes import Lane, Service
@@ -20,6 +21,7 @@ from dockerlanes.store.events import AttemptStarted, LaneWaiting
 from dockerlanes.store.logs import Output
 from dockerlanes.store.results import Usage, now
 
+_LONGEST_LOGIN_BYTES = 1024 * 1024
 _REFERENCE = re.compile(r"\$\{((?:LANE|MATRIX)_\w+)\}")
 
 
@@ -93,8 +95,16 @@ class Attempt(Activity):
         return self.run.access.home_files(self.lane.providers)
 
     @property
+    def login_places(self) -> list[str]:
+        """Where its providers' files belong in a home, also absent ones: the lane may log in and write them."""
+        providers = self.run.registry.providers
+        return [
+            path.removeprefix("~/") for name in self.lane.providers for path in providers[name].home_files
+        ]
+
+    @property
     def has_home(self) -> bool:
-        return bool(self.lane.state or self.home_files)
+        return bool(self.lane.state or self.login_places)
 
     @property
     def home_template(self) -> Path | None:
@@ -135,17 +145,28 @@ class Attempt(Activity):
             async with self._seat.vacated():
                 yield
 
+    def conceal(self, secrets: Iterable[str]) -> None:
+        """Masks secrets that came about during the attempt, also in what its log already holds."""
+        known = len(self.run.masker)
+        self.run.masker.add_all(secrets)
+        if len(self.run.masker) > known:
+            self.output.mask_again()
+
+    def conceal_login(self, file: IO[bytes]) -> None:
+        """Takes one of `login_places` as the attempt left it, perhaps with a refreshed token."""
+        self.conceal(document_secrets(file.read(_LONGEST_LOGIN_BYTES)))
+
     def environment(
         self, local: Mapping[str, str], package_path: Callable[[str], str] | None = None
     ) -> dict[str, str]:
         """The lane's own variables. `local` holds those that depend on where it runs."""
         lane, environ = self.lane, self.run.access.environ
         ours = self._variables(package_path) | dict(local) | (self.addresses or {})
-        named = (*lane.optional_env, *lane.required_env, *lane.secrets)
+        named = (*lane.required_env, *lane.secrets)
         declared = (self.run.registry.states[lane.state].env if lane.state else {}) | lane.env
         if self.addresses is None:
             declared = {name: value for name, value in declared.items() if "${LANE_SERVICE_" not in value}
-        passed = {name: environ[name] for name in named if name in environ}
+        passed = self.run.access.optional(lane) | {name: environ[name] for name in named if name in environ}
         return passed | self.credentials | ours | _expand(declared, ours) | self.prepared
 
     def service_environment(self, service: Service) -> dict[str, str]:
