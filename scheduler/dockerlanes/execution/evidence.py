@@ -1,14 +1,19 @@
 """Decide whether a lane's JUnit reports prove that its tests ran and passed."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from dockerlanes import tree
 from dockerlanes.execution.junit import ReportError, read_report
 from dockerlanes.store.results import PASSING, Case
 
 _NAMES_SHOWN = 3
+_MOST_CASES_KEPT = 10_000
+_LONGEST_MESSAGE = 2000
+Mask = Callable[[str], str]
 
 
 class Evidence(NamedTuple):
@@ -19,7 +24,21 @@ class Evidence(NamedTuple):
     flaky: str | None
 
 
-def judge(reports: Sequence[Path], expect_cases: Sequence[str], allow_skips: Sequence[str]) -> Evidence:
+def find_reports(folders: Sequence[Path], patterns: Sequence[str]) -> list[Path]:
+    """A link that leads out of its folder is no artifact, and so no evidence."""
+    return [
+        folder / path
+        for folder in folders
+        if folder.is_dir() and not folder.is_symlink()
+        for path in tree.files(folder, patterns)
+        if Path(os.path.realpath(folder / path)).is_relative_to(folder.resolve())
+    ]
+
+
+def judge(
+    reports: Sequence[Path], expect_cases: Sequence[str], allow_skips: Sequence[str], mask: Mask = str
+) -> Evidence:
+    """The reports are read as they were written: masking a password such as `test` would break their XML."""
     cases: list[Case] = []
     faults = [] if reports else ["no JUnit report was written"]
     for path in reports:
@@ -35,13 +54,20 @@ def judge(reports: Sequence[Path], expect_cases: Sequence[str], allow_skips: Seq
             faults.append(f"JUnit report {path.name} has no test cases")
     skipped = [case for case in cases if case.outcome == "skipped" and not _allowed(case, allow_skips)]
     problem = (
-        _listing("failed", [case.name for case in cases if case.outcome == "failed"])
-        or next(map(_one_line, faults), None)
-        or _listing("skipped without a match in allow-skips", [case.name for case in skipped])
-        or _listing("in expect-cases did not pass", _missing(expect_cases, cases))
+        _listing("failed", [case.name for case in cases if case.outcome == "failed"], mask)
+        or next((_one_line(mask(fault)) for fault in faults), None)
+        or _listing("skipped without a match in allow-skips", [case.name for case in skipped], mask)
+        or _listing("in expect-cases did not pass", _missing(expect_cases, cases), mask)
         or (None if any(case.outcome in PASSING for case in cases) else "no test case passed")
     )
-    flaky = _listing("passed only on a retry", [case.name for case in cases if case.outcome == "flaky"])
+    flaky = _listing("passed only on a retry", [case.name for case in cases if case.outcome == "flaky"], mask)
+    # Where there are too many to keep, those that did not simply pass matter most.
+    if len(cases) > _MOST_CASES_KEPT:
+        cases = sorted(cases, key=lambda case: case.outcome == "passed")[:_MOST_CASES_KEPT]
+    for case in cases:
+        case.name, case.classname = mask(case.name), mask(case.classname)
+        # Cut only after masking, or the first part of a secret would stay.
+        case.message = case.message and mask(case.message)[:_LONGEST_MESSAGE]
     return Evidence(cases, problem, flaky)
 
 
@@ -69,10 +95,10 @@ def _missing(patterns: Sequence[str], cases: list[Case]) -> list[str]:
     ]
 
 
-def _listing(what: str, names: list[str]) -> str | None:
+def _listing(what: str, names: list[str], mask: Mask) -> str | None:
     if not names:
         return None
-    shown = ", ".join(map(_one_line, names[:_NAMES_SHOWN]))
+    shown = ", ".join(_one_line(mask(name)) for name in names[:_NAMES_SHOWN])
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return f"{len(names)} test case{'s' if len(names) > 1 else ''} {what}: {shown}{more}"
 

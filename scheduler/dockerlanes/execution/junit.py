@@ -13,7 +13,6 @@ from xml.parsers import expat
 from dockerlanes.store.results import Case
 
 MAX_REPORT_BYTES = 32 * 1024 * 1024
-_MAX_MESSAGE = 2000
 
 _FAILURES = ("failure", "error", "rerunFailure", "rerunError")
 _RETRIES = ("flakyFailure", "flakyError")
@@ -21,7 +20,7 @@ _RETRIES = ("flakyFailure", "flakyError")
 _NOT_RUN = ("notrun", "disabled", "skipped")
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]{0,80}encoding=["']([\w-]+)""")
 _FORBIDDEN = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
-# Any & but those that begin one of XML's five entities; masking may have broken it.
+# Any & but those that begin one of XML's five entities.
 _AMPERSAND = r"(?s)<!\[CDATA\[.*?(?:\]\]>|\Z)|&(?!(?:lt|gt|amp|quot|apos);)(?:#(\d{1,8}|x[\da-fA-F]{1,8});)?"
 _SCRIPT = re.compile(r"(?:/.*|\S+)\.[cm]?[jt]sx?")
 
@@ -175,7 +174,7 @@ def _child(element: Element, tags: tuple[str, ...]) -> Element | None:
 def _message(element: Element | None) -> str | None:
     if element is None:
         return None
-    return (element.get("message") or element.text or "").strip()[:_MAX_MESSAGE] or None
+    return (element.get("message") or element.text or "").strip() or None
 
 
 def _number(element: Element, attribute: str) -> float:
