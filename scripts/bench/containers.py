@@ -131,7 +131,9 @@ def warm_run(folder: Path, image: str) -> Iterator[Row]:
 
 def output(folder: Path, image: str) -> Iterator[Row]:
     line = "2027-01-02T10:00:00Z INFO worker-3 handled GET /api/items?page=12 status=200 in 14 ms key=sk-test"
-    flood = f"yes '{line}' | head -c 1000000 > /tmp/block || true; for n in $(seq 1000); do cat /tmp/block; done"
+    flood = (
+        f"yes '{line}' | head -c 1000000 > /tmp/block || true; for n in $(seq 1000); do cat /tmp/block; done"
+    )
     project(
         folder,
         f'lanes.a = {{ image = "{image}", run = "{flood}", secrets = ["KEY"] }}',

@@ -135,3 +135,21 @@ def test_run_mount_builds(project, busybox, tmp_path):
     """)
     project.run("all", env=env)
     assert project.log("a") == "mounted\none\n"
+
+
+def test_checkouts_that_share_an_engine_run_their_own_images(make_project, busybox):
+    checkouts = [make_project(name) for name in ("one", "two")]
+    for project in checkouts:
+        project.write("app/Dockerfile", f"FROM {busybox}\nENV WHOSE={project.root.name}-{uuid.uuid4()}\n")
+        project.registry("""
+            images.app.context = "app"
+            lanes.wait = { needs = ["app"], run = "echo built; until [ -e ../go ]; do sleep 0.05; done" }
+            lanes.show = { image = "app", run = "echo $WHOSE", stage = "final" }
+        """)
+    processes = [project.start("all") for project in checkouts]
+    for project in checkouts:
+        project.await_log("wait", "built")
+    checkouts[0].write("../go")
+    for project, process in zip(checkouts, processes, strict=True):
+        project.finish(process)
+        assert project.log("show").startswith(project.root.name)
