@@ -14,7 +14,9 @@ from dockerlanes.store.layout import remove_tree
 
 
 async def content_of(folder: Path) -> str:
-    """Empty for a folder with no file in it."""
+    """Empty for a folder with no file in it, or one that `clean` has removed."""
+    if not folder.is_dir():
+        return ""
 
     def measure() -> str:
         paths = [path for path, is_folder in tree.walk(folder, ".") if not is_folder]

@@ -38,6 +38,10 @@ class Resource:
         return f"{self.kind} {self.name}"
 
     @property
+    def kept(self) -> bool:
+        return self.kind == "container" and self.name.startswith(KEPT_PREFIX)
+
+    @property
     def job(self) -> str | None:
         """The attempt or build that it belongs to. A Compose project is named after its job."""
         return self.labels.get(JOB_LABEL) or self.labels.get(COMPOSE_PROJECT_LABEL)
@@ -67,7 +71,7 @@ async def labelled(engine: Engine, label: str, kinds: Sequence[Kind] = KINDS) ->
 
 
 def without_kept(resources: Sequence[Resource]) -> list[Resource]:
-    kept = {each.job for each in resources if each.kind == "container" and each.name.startswith(KEPT_PREFIX)}
+    kept = {each.job for each in resources if each.kept}
     return [each for each in resources if each.job not in kept]
 
 

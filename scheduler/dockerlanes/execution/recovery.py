@@ -5,6 +5,7 @@ Every step may be repeated, and several processes may take the same steps at onc
 
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,7 +49,12 @@ async def clear_docker(
         engine = engine or await Engine.connect(timeout)
         # A network that was in use by a container that came late goes in the second round.
         for _ in range(2):
-            resources = sweep.without_kept(await owned.of_run(engine, claim))
+            found = await owned.of_run(engine, claim)
+            resources = sweep.without_kept(found)
+            with suppress(OSError):
+                claim.store.docker_mark.touch()
+                if len(resources) < len(found):
+                    claim.store.kept_mark.touch()
             stuck = await sweep.remove(engine, resources)
             if not resources:
                 break

@@ -19,7 +19,7 @@ OWNER_LABEL = "dockerlanes.owner"
 JOB_LABEL = "dockerlanes.job"
 LANE_LABEL = "dockerlanes.lane"
 PROJECT_LABEL = "dockerlanes.project"
-_LOCK_LABEL = "dockerlanes.lock"
+LOCK_LABEL = "dockerlanes.lock"
 _PROCESS_LABEL = "dockerlanes.process"
 
 
@@ -99,7 +99,7 @@ class Claim:
         return {
             RUN_LABEL: run_id,
             OWNER_LABEL: self.owner,
-            _LOCK_LABEL: str(self.lock),
+            LOCK_LABEL: str(self.lock),
             _PROCESS_LABEL: f"{_process_space()}:{os.getpid()}",
         }
 
@@ -158,7 +158,7 @@ def owner_is_dead(labels: Mapping[str, str]) -> bool:
     if not labels.get(OWNER_LABEL, "").startswith(f"{machine()}:"):
         return False
     try:
-        return not is_held(Path(labels.get(_LOCK_LABEL, "")))
+        return not is_held(Path(labels.get(LOCK_LABEL, "")))
     except FileNotFoundError:
         # Its checkout was cleaned or deleted, which can also happen under a live run.
         space, _, pid = labels.get(_PROCESS_LABEL, "").partition(":")

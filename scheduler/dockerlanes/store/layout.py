@@ -23,6 +23,9 @@ class Store:
         self.caches = self.folder / ".caches"
         # Held to choose builds and caches for removal, and shared to start using one.
         self.pruning = self.folder / ".pruning"
+        # They exist once a run may have left images or caches in Docker, and containers for `--keep`.
+        self.docker_mark = self.folder / ".docker"
+        self.kept_mark = self.folder / ".kept"
 
     def timings(self, configured: str | None) -> Path:
         return self.root / configured if configured else self.folder / "lane-timings.json"

@@ -1,0 +1,76 @@
+"""`clean`."""
+
+from typing import Annotated
+
+import anyio
+import typer
+
+from dockerlanes.cleaning.chore import Chore, OldRuns
+from dockerlanes.cli.flags import Flags, with_flags
+from dockerlanes.cli.project import find_project, open_project, say, warn
+from dockerlanes.durations import parse_duration
+from dockerlanes.errors import DockerlanesError, InputError
+from dockerlanes.registry.settings import Options
+from dockerlanes.reports.text import plain
+from dockerlanes.store.layout import Store
+
+_RUNS_KEPT = 10
+
+
+@with_flags("env_file")
+def clean(
+    flags: Flags,
+    runs: Annotated[
+        bool, typer.Option("--runs", help=f"Also stored runs, but the last {_RUNS_KEPT}.")
+    ] = False,
+    keep_last: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Also stored runs, but the last N.")
+    ] = None,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Also stored runs older than this, such as 14d.")
+    ] = None,
+    builds: Annotated[bool, typer.Option("--builds", help="Also superseded images and packages.")] = False,
+    caches: Annotated[bool, typer.Option("--caches", help="Also the lanes' caches.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every run, image, package and cache, and the timings.")
+    ] = False,
+    log_dirs: Annotated[
+        bool, typer.Option("--log-dirs", help="With a run, remove the folder that its --log-dir named.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be removed.")] = False,
+) -> None:
+    """Remove what dead runs and --keep left. What a live run uses always stays.
+
+    Example: dockerlanes clean --runs --builds --dry-run
+    """
+    from dockerlanes.cleaning.steps import clean_up
+
+    old = None
+    if runs or everything or keep_last is not None or older_than is not None:
+        usual = 0 if everything or older_than else _RUNS_KEPT
+        old = OldRuns(usual if keep_last is None else keep_last, _age(older_than), log_dirs)
+    elif log_dirs:
+        raise InputError("--log-dirs needs --runs, --keep-last, --older-than or --all")
+    location = find_project(flags)
+    try:
+        options = open_project(flags, location).options
+    except InputError:
+        warn("the registry or a setting is not valid, so the default settings apply")
+        options = Options()
+    chore = Chore(
+        Store(location.root), warn, dry_run, old, builds or everything, caches or everything, everything
+    )
+    anyio.run(clean_up, chore, options.engine_timeout)
+    for what in chore.removed:
+        print("would remove" if dry_run else "removed", plain(what))
+    if chore.stuck:
+        raise DockerlanesError("\n".join(f"could not remove {each}" for each in dict.fromkeys(chore.stuck)))
+    if not chore.removed:
+        say("Nothing to remove.")
+
+
+def _age(text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"--older-than: {error}") from None
