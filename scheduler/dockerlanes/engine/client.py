@@ -4,6 +4,7 @@ import http.client
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import anyio
@@ -164,6 +165,11 @@ class Engine:
     def proxy_variables(self) -> dict[str, str]:
         """What `docker run` would give a container from the user's Docker configuration."""
         return dict(self.api._proxy_configs.get_environment())
+
+    async def ping(self) -> None:
+        """Any answer will do."""
+        with suppress(RefusedError):
+            await self.call("answer a ping", self.api.ping)
 
     async def info(self) -> Json:
         return dict(await self.call("describe itself", self.api.info))

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from dockerlanes.errors import DockerlanesError
@@ -19,6 +19,11 @@ def contained(run: RunContext) -> Iterator[None]:
         yield
     except Exception as error:
         _report(run, error)
+
+
+async def contain(run: RunContext, work: Callable[[], Awaitable[None]]) -> None:
+    with contained(run):
+        await work()
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import anyio
 
 from dockerlanes.dispatch.dispatcher import Dispatcher
 from dockerlanes.dispatch.jobs import Job
-from dockerlanes.execution.crashes import contained
+from dockerlanes.execution.crashes import contain, contained
 from dockerlanes.execution.lending import Lender
 from dockerlanes.execution.phases import Phases
 from dockerlanes.execution.retries import LaneRun
@@ -55,16 +55,16 @@ class Loop:
     async def drive(self, display: Display) -> None:
         async with anyio.create_task_group() as tasks:
             with contained(self.run):
-                while not self.dispatcher.done:
+                while not self.dispatcher.done and not self.run.halted.reason:
                     self._changed = anyio.Event()
                     while self.dispatching and (job := self.dispatcher.take()):
                         if seat := self._seats.get(job.name):
                             seat.readmitted.set()
                         elif job.stage:
                             self._seats[job.name] = _Seat(self, job.name)
-                            tasks.start_soon(self._lane, job.name, display)
+                            tasks.start_soon(contain, self.run, partial(self._lane, job.name, display))
                         else:
-                            tasks.start_soon(self._build, job.name)
+                            tasks.start_soon(contain, self.run, partial(self._build, job.name))
                     await self._changed.wait()
 
     def wake(self) -> None:
@@ -75,14 +75,14 @@ class Loop:
         if self.run.halted.reason:
             return
         self.run.halted.fire(reason)
+        self._phases.cancel(reason)
+        self.wake()
         waiting = [job for job in self.dispatcher.halt() if job.stage]
         if not self.cancel_reason and (waiting or self._seats):
             self.run.emit(RunHalted(reason=reason))
         for job in waiting:
             if job.name not in self._seats:
                 self.run.emit(LaneAbandoned(lane=job.name, reason=reason))
-        self._phases.cancel(reason)
-        self.wake()
 
     def cancel(self, reason: str) -> None:
         """What runs is stopped as well."""
@@ -90,16 +90,16 @@ class Loop:
             return
         self.cancel_reason = reason
         self.run.emit(RunHalted(reason=reason, cancel=True))
-        self.halt(reason)
         for seat in self._seats.values():
             if seat.attempt:
                 seat.attempt.abort(cancelled(reason))
+        self.halt(reason)
 
     async def _lane(self, name: str, display: Display) -> None:
-        run, passed = self.run, False
+        """A lane that an exception cuts short has no last event, so the record counts it as not passed."""
+        run = self.run
         echo = partial(display.echo, name) if run.options.verbose else None
-        # A lane that an exception cuts short has no last event, and the record then counts it as not passed.
-        with contained(run), closing(run.open_log(lane_log(run.folder, name), echo)) as output:
+        with closing(run.open_log(lane_log(run.folder, name), echo)) as output:
             lane, files = run.registry.lanes[name], self._files.get(name, [])
             passed = await LaneRun(run, lane, self._seats[name], self._lender, output, files).run()
         del self._seats[name]
@@ -107,13 +107,11 @@ class Loop:
         self._ended(name, passed)
 
     async def _build(self, name: str) -> None:
-        passed, reason = False, "the run broke down"
-        with contained(self.run):
-            phase = await self._phases.build(name)
-            passed, reason = phase.status == "passed", str(phase.reason)
+        phase = await self._phases.build(name)
+        passed = phase.status == "passed"
         for job in self.dispatcher.finish(name, passed):
             if job.stage:
-                self.run.emit(LaneAbandoned(lane=job.name, reason=f"{name}: {reason}"))
+                self.run.emit(LaneAbandoned(lane=job.name, reason=f"{name}: {phase.reason}"))
         self._ended(name, passed)
 
     def _ended(self, name: str, passed: bool) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import resource
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +17,7 @@ from dockerlanes.credentials.access import Access
 from dockerlanes.durations import format_duration
 from dockerlanes.errors import DockerlanesError, StoreError
 from dockerlanes.execution import recovery
-from dockerlanes.execution.crashes import contained, contained_in_callbacks
+from dockerlanes.execution.crashes import contain, contained, contained_in_callbacks
 from dockerlanes.execution.inputs import check_inputs, lane_files
 from dockerlanes.execution.loop import Loop
 from dockerlanes.execution.phases import Phases
@@ -176,9 +176,9 @@ class _Session:
         try:
             with contained_in_callbacks(run):
                 async with anyio.create_task_group() as background:
-                    background.start_soon(self._contain, partial(self._heed, signals))
-                    background.start_soon(self._contain, self._tick)
-                    await self._contain(self._run_jobs)
+                    background.start_soon(contain, self._run, partial(self._heed, signals))
+                    background.start_soon(contain, self._run, self._tick)
+                    await contain(run, self._run_jobs)
                     summary = self._conclude(await self._clear())
                     await _let_signals_in()
                     background.cancel_scope.cancel()
@@ -186,10 +186,6 @@ class _Session:
             return Finished(self._exit_code(summary), summary, run.images, run.packages)
         finally:
             self._display.close(summary)
-
-    async def _contain(self, work: Callable[[], Awaitable[None]]) -> None:
-        with contained(self._run):
-            await work()
 
     async def _run_jobs(self) -> None:
         self._display.show(self._record.start)
@@ -204,7 +200,8 @@ class _Session:
             except StoreError as problem:
                 self._stop_for(problem)
             if self._run.connected:
-                background.start_soon(self._contain, self._run.connected.meter.sample_forever)
+                background.start_soon(contain, self._run, self._run.connected.meter.sample_forever)
+                background.start_soon(contain, self._run, self._mind_engine)
             await self._loop.drive(self._display)
             background.cancel_scope.cancel()
 
@@ -252,6 +249,13 @@ class _Session:
     async def _keep_deadline(self, seconds: float) -> None:
         await anyio.sleep(seconds)
         self._loop.cancel(f"the deadline of {format_duration(seconds)} passed")
+
+    async def _mind_engine(self) -> None:
+        """`docker build` and `docker pull` would wait for a hung engine until their own timeouts."""
+        while dock := self._run.connected:
+            await anyio.sleep(self._run.options.engine_timeout / 2)
+            if any(not name.startswith("package:") for name in self._phases.active):
+                await dock.engine.ping()
 
     async def _tick(self) -> None:
         while True:
