@@ -144,6 +144,10 @@ class Lifecycle:
             from dockerlanes.runners.terminal import entered_container
 
             return entered_container(self._host)
+        if self._attempt.run.options.runner == "kubernetes":
+            from dockerlanes.runners.pods.lane import pod_lane
+
+            return pod_lane(self._attempt)
         from dockerlanes.runners.container import container_lane
 
         return container_lane(self._attempt)

@@ -18,6 +18,7 @@ class Kubernetes(Table):
     context: str | None = Field(None, description="The kubeconfig context.")
     namespace: str | None = Field(None, description="The namespace for the lanes' Jobs.")
     repository: str | None = Field(None, description="Where images are pushed for the cluster.")
+    start_timeout: Duration = Field(300.0, description="How long a pod may wait for a node, or for an image.")
     pod: dict[str, Any] = Field(default_factory=dict, description="Merged into each pod's spec.")
 
 
