@@ -9,7 +9,6 @@ from typing import Literal
 
 import anyio
 
-from dockerlanes import tree
 from dockerlanes.errors import DockerlanesError, SetupError
 from dockerlanes.execution.lending import Lender
 from dockerlanes.runners import artifacts
@@ -19,8 +18,6 @@ from dockerlanes.runners.host import LaneHost, host_lane
 from dockerlanes.runners.protocol import PASSED, Verdict, Workload, cancelled
 from dockerlanes.store.layout import remove_tree
 from dockerlanes.store.results import AttemptResult, Case, Step, now
-
-_MOST_CASES_KEPT = 10_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ class Lifecycle:
         self._host = LaneHost(attempt)
         self._steps: list[Step] = []
         self._cases: list[Case] | None = None
-        self._tail = ""
+        self._tail: str | None = None
         self._spent = 0.0
 
     async def run(self, limited_keys: Sequence[str]) -> Tried | None:
@@ -55,8 +52,10 @@ class Lifecycle:
             return None
         attempt.begin(even_if_halted=True)
         try:
-            await self._deliver_artifacts()
-            verdict = await self._weigh_evidence(verdict)
+            try:
+                verdict = await self._weigh_evidence(verdict)
+            finally:
+                await self._deliver_artifacts()
         except (DockerlanesError, OSError) as problem:
             fault = attempt.fault(problem)
             verdict = fault if verdict.passed else verdict
@@ -110,6 +109,7 @@ class Lifecycle:
         self._spent = time.monotonic() - began
         # Even a `prepare` that failed may have named something for `cleanup` to remove.
         attempt.prepared, malformed = _read_assignments(handed_on)
+        attempt.conceal(attempt.run.access.secrets_among(attempt.prepared))
         if malformed and verdict.passed:
             raise SetupError(f"line {malformed} of $LANE_ENV is not KEY=value")
         return verdict
@@ -158,10 +158,14 @@ class Lifecycle:
         allowance = attempt.run.options.cleanup_timeout
         return await self._host.run(attempt.lane.cleanup, self._host.variables(), allowance, cleaning=True)
 
-    async def _deliver_artifacts(self) -> None:
+    def _collected(self) -> list[Path]:
         attempt = self._attempt
         collected = attempt.inbox if attempt.lane.image or attempt.lane.artifacts else None
-        for source in filter(None, (self._host.artifacts, collected)):
+        return [folder for folder in (self._host.artifacts, collected) if folder]
+
+    async def _deliver_artifacts(self) -> None:
+        attempt = self._attempt
+        for source in self._collected():
             try:
                 # Most lanes leave nothing, and then this is all that it takes.
                 source.rmdir()
@@ -177,26 +181,13 @@ class Lifecycle:
         attempt, lane = self._attempt, self._attempt.lane
         if not lane.junit:
             return verdict
-        from dockerlanes.execution.evidence import judge
+        from dockerlanes.execution.evidence import find_reports, judge
 
-        found = tree.files(attempt.folder, lane.junit) if attempt.folder.is_dir() else []
-        reports = [attempt.folder / path for path in found]
-        evidence = await anyio.to_thread.run_sync(judge, reports, lane.expect_cases, lane.allow_skips)
-        # Where there are too many to keep, those that did not simply pass matter most.
-        cases = evidence.cases
-        if len(cases) > _MOST_CASES_KEPT:
-            cases = sorted(cases, key=lambda case: case.outcome == "passed")[:_MOST_CASES_KEPT]
-        mask = attempt.run.masker.text
-        self._cases = [
-            case.model_copy(
-                update={
-                    "name": mask(case.name),
-                    "classname": mask(case.classname),
-                    "message": case.message and mask(case.message),
-                }
-            )
-            for case in cases
-        ]
+        reports = find_reports(self._collected(), lane.junit)
+        evidence = await anyio.to_thread.run_sync(
+            judge, reports, lane.expect_cases, lane.allow_skips, attempt.run.masker.text
+        )
+        self._cases = evidence.cases
         if verdict.passed and evidence.problem:
             return Verdict("failed", 1, evidence.problem)
         if verdict.passed and evidence.flaky:
@@ -222,7 +213,9 @@ class Lifecycle:
             cases=self._cases,
             usage=attempt.usage,
         )
-        return Tried(result, verdict, self._tail or ("" if verdict.passed else attempt.output.tail()))
+        if self._tail is None:
+            self._tail = "" if verdict.passed else attempt.output.tail()
+        return Tried(result, verdict, self._tail)
 
 
 def _read_assignments(path: Path) -> tuple[dict[str, str], int | None]:

@@ -1,6 +1,7 @@
 """Runs a lane in a container."""
 
 import posixpath
+import tarfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -117,6 +118,11 @@ class ContainerLane:
 
     async def _collect(self) -> None:
         inbox, patterns = self._attempt.inbox, self._attempt.lane.artifacts
+        for place in self._attempt.login_places:
+            if archive := await self.container.get(f"{staging.HOME}/{place}"):
+                with archive, tarfile.open(fileobj=archive) as tar:
+                    if (login := tar.next()) and login.isfile() and (file := tar.extractfile(login)):
+                        self._attempt.conceal_login(file)
         if archive := await self.container.get(staging.ARTIFACTS):
             with archive:
                 await anyio.to_thread.run_sync(artifacts.unpack, archive, inbox)
