@@ -140,6 +140,7 @@ async def load_image(build: Build, archive: Archive) -> str:
                 f"loading {archive.path.name} did not give {archive.image_id}: "
                 "both engines must use the same image store, classic or containerd"
             )
+    build.reused = True
     return archive.image_id
 
 

@@ -1,0 +1,127 @@
+import pytest
+
+from dockerlanes.errors import InputError
+from dockerlanes.planning.changes import changed_lanes
+from dockerlanes.registry.files import locate
+from dockerlanes.registry.loading import load
+
+REGISTRY = """
+    [packages.app]
+    build = "make"
+    inputs = ["src/**/*.c"]
+    [images.base]
+    context = "images/base"
+    [images.full]
+    context = "../shared"
+    dockerfile = "Full.Dockerfile"
+    needs = ["base", "app"]
+    [states.old]
+    home = "homes/old"
+    env = { CHANNEL = "stable" }
+    [templates.plain]
+    image = "busybox:1"
+    run = "true"
+    [lanes]
+    host = { run = "true", paths = ["docs/*.md", "linked/**"] }
+    bare = { run = "true", image = "base" }
+    full = { run = "true", image = "full" }
+    copier = { extends = "plain", copy = ["scripts"], mounts = ["./data:/data", "volume:/v"] }
+    stateful = { extends = "plain", state = "old" }
+    sidecar = { extends = "plain", services.db = { image = "base", copy = ["seed.sql"] } }
+    part = { extends = "plain", files = ["tests/*.py"], split = 2 }
+"""
+FILES = "src/a/main.c images/base/Dockerfile ../shared/x homes/old/rc scripts/go tests/a.py tests/b.py real/x"
+
+
+@pytest.fixture
+def app(make_project):
+    """It lies in a folder of its repository."""
+    repository, project = make_project("repository"), make_project("repository/app é")
+    project.registry(REGISTRY)
+    for path in FILES.split():
+        project.write(path, "1")
+    (project.root / "linked").symlink_to("real")
+    project.write(".gitignore", "*.pyc")
+    repository.commit()
+    project.git("checkout", "-qb", "topic")
+    return project
+
+
+def changed(project, ref="main"):
+    location = locate(project.root / "scenarios")
+    registry = load(location, {})
+    return changed_lanes(registry, location, {}, list(registry.lanes.values()), ref)
+
+
+def test_a_file_picks_just_the_lanes_that_read_it(app):
+    for path, lanes in {
+        "README": "",
+        "scripts/x.pyc": "",
+        "scripts-old/go": "",
+        "docs/deep/a.md": "",
+        "docs/new ü.md": "host",
+        "real/x": "host",
+        "src/a/main.c": "full",
+        "../shared/x": "full",
+        "images/base/Dockerfile": "bare full sidecar",
+        "scripts/go": "copier",
+        "data/rows": "copier",
+        "homes/old/rc": "stateful",
+        "seed.sql": "sidecar",
+        "tests/b.py": "part-1",
+        "tests/0.py": "part-0 part-1",
+    }.items():
+        app.write(path, "2")
+        reasons = changed(app)
+        assert " ".join(reasons) == lanes, path
+        assert all(path in reason for reason in reasons.values())
+        app.git("stash", "-qu")
+
+
+def test_definitions_are_compared_by_meaning(app):
+    for old, new, lanes in [
+        ("[lanes]", "# a comment\n    [lanes]", ""),
+        ('"make"', '"make all"', "full"),
+        ('"stable"', '"beta"', "stateful"),
+        ("busybox:1", "busybox:2", "copier stateful sidecar part-0 part-1"),
+        ("bare =", "renamed =", "renamed"),
+    ]:
+        app.registry(REGISTRY.replace(old, new))
+        assert " ".join(changed(app)) == lanes, new
+    app.registry(REGISTRY).rename(app.root / "scenarios/moved.toml")
+    assert changed(app) == {}
+    app.write("scenarios/settings.toml", "[settings]\nlane-timeout = '1s'")
+    assert len(changed(app)) == 8
+
+
+def test_only_this_branchs_changes_count_and_a_move_counts_at_both_ends(app):
+    app.git("checkout", "-q", "main")
+    app.write("homes/old/rc", "2")
+    app.git("commit", "-qam", "on main")
+    app.git("checkout", "-q", "topic")
+    app.git("mv", "scripts/go", "seed.sql")
+    app.git("commit", "-qm", "on the branch")
+    assert list(changed(app)) == ["copier", "sidecar"]
+
+
+def test_what_is_unknown_is_picked(project):
+    project.registry("not a registry")
+    project.commit()
+    project.registry("""
+        [images.made]
+        build = "make"
+        [lanes]
+        host = { run = "true" }
+        made = { run = "true", image = "made" }
+        prepared = { run = "true", image = "busybox:1", prepare = "make" }
+        closed = { run = "true", image = "busybox:1" }
+    """)
+    assert len(changed(project)) == 4
+    project.commit()
+    assert list(changed(project)) == ["host", "made", "prepared"]
+
+
+@pytest.mark.parametrize("ref", ["", "nowhere", "--all"])
+def test_an_unknown_ref_is_an_error(app, ref):
+    with pytest.raises(InputError, match="git does not know"):
+        changed(app, ref)
