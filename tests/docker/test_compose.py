@@ -170,13 +170,13 @@ def test_what_prepare_writes_reaches_the_file_and_the_image(project, busybox):
         [lanes.a]
         compose = "compose.yaml"
         prepare = "echo $LANE_ATTEMPT > app/made; echo WORD=handed-on > $LANE_ENV"
-        run = "docker compose exec app grep 2 /made; docker compose exec app printenv WORD"
+        run = "docker compose exec app grep 2 /made; docker compose exec app env | grep ^WORD"
         retries = 1
         retry-delay = "0s"
     """)
     project.run("all")
     assert project.outcomes() == {"a": "flaky"}
-    assert project.log("a").endswith("2\nhanded-on\n")
+    assert project.log("a").endswith("2\nWORD=handed-on\n")
 
 
 def test_lanes_take_turns_on_fixed_names_and_spare_what_was_there(project, busybox):

@@ -56,14 +56,21 @@ def unpack(
             continue
         if member.issym():
             links.append((target / path, member.linkname))
-        elif (member.isfile() or member.islnk()) and _make_room(target, target / path):
-            with suppress(KeyError), (target / path).open("wb") as file:
-                if content := tar.extractfile(member):
-                    shutil.copyfileobj(content, file, _CHUNK)
+        elif (content := _content(tar, member)) and _make_room(target, target / path):
+            with (target / path).open("wb") as file:
+                shutil.copyfileobj(content, file, _CHUNK)
             (target / path).chmod(member.mode & 0o755 | 0o600)
     for link, points_to in links:
         if _make_room(target, link):
             link.symlink_to(points_to)
+
+
+def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes] | None:
+    """None for what is no file, such as a second name for a link that leads nowhere or to itself."""
+    try:
+        return tar.extractfile(member) if member.isfile() or member.islnk() else None
+    except (KeyError, RecursionError):
+        return None
 
 
 def _make_room(top: Path, path: Path) -> bool:
@@ -96,8 +103,8 @@ def copy_written(folder: Path, patterns: Sequence[str], older: set[Stamp], targe
 
 def deliver(source: Path, target: Path, masker: Masker, note: Callable[[str], None]) -> None:
     """Copies collected files into the attempt's folder, as the caller's own and with secrets masked in text."""
-    if source.is_symlink():
-        note("left out all artifacts: their folder was replaced by a link")
+    if source.is_symlink() or not source.is_dir():
+        note("left out all artifacts: their folder was replaced by a link or a file")
         return
     for path, is_folder in tree.walk(source, "."):
         if is_folder:
@@ -108,10 +115,11 @@ def deliver(source: Path, target: Path, masker: Masker, note: Callable[[str], No
         mode = file.lstat().st_mode
         if stat.S_ISLNK(mode):
             real = os.path.realpath(file)
-            if Path(real).is_relative_to(source.resolve()) and _make_room(target, copy):
+            is_inside = Path(real).is_relative_to(source.resolve()) and os.access(file, os.F_OK)
+            if is_inside and _make_room(target, copy):
                 copy.symlink_to(masker.text(posixpath.relpath(real, file.parent.resolve())))
             else:
-                note(f"left out the artifact {path}: it is a link that leads out of the folder")
+                note(f"left out the artifact {path}: it is a link that leads nowhere, or out of the folder")
         elif stat.S_ISREG(mode) and _make_room(target, copy):
             _copy_masked(file, copy, masker)
             copy.chmod(mode & 0o755 | 0o600)

@@ -1,8 +1,7 @@
-"""An attempt's sidecar containers and their network."""
+"""An attempt's sidecar containers: started in order, awaited, watched and removed."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from graphlib import TopologicalSorter
 
 import anyio
 from anyio.abc import TaskGroup
@@ -16,6 +15,7 @@ from dockerlanes.registry.lanes import Service, arguments
 from dockerlanes.runners import launch, readiness, staging
 from dockerlanes.runners.attempt import Attempt, WithdrawnError
 from dockerlanes.runners.dock import Dock
+from dockerlanes.runners.placement import Placement, container_name
 from dockerlanes.store.logs import Output
 
 _SHOWN_LOG_LINES = 40
@@ -51,30 +51,17 @@ class Services:
         self._dock = dock
         self._tasks = tasks
         self._sidecars = {
-            name: _Sidecar(name, spec, Container(dock.engine, f"{attempt.key}-{name}"))
+            name: _Sidecar(name, spec, Container(dock.engine, container_name(attempt.key, name)))
             for name, spec in attempt.lane.services.items()
         }
-        self._own_network = bool(self._sidecars) and not attempt.lane.network
+        self._placement = Placement(attempt.lane, attempt.key)
         self._network_requested = False
         self._withdrawn = False
         self._tending = 0
-        self._anchor, self._before_anchor = self._choose_anchor()
-
-    def _choose_anchor(self) -> tuple[_Sidecar | None, set[str]]:
-        """As one host, all join the network of the first service that stays up. Those before it run alone."""
-        graph = {name: sidecar.spec.after for name, sidecar in self._sidecars.items()}
-        order = list(TopologicalSorter(graph).static_order())
-        for place, name in enumerate(order):
-            if not self._own_network and not self._sidecars[name].spec.one_shot:
-                earlier = set(graph[name])
-                for other in reversed(order[:place]):
-                    earlier.update(graph[other] if other in earlier else ())
-                return self._sidecars[name], earlier
-        return None, set(order)
 
     async def start(self) -> None:
         """Returns once all are ready. A service that fails, then or later, aborts the attempt."""
-        if self._own_network:
+        if self._placement.own_network:
             self._network_requested = True
             await self._dock.create_network(self._attempt)
         for sidecar in self._sidecars.values():
@@ -84,18 +71,9 @@ class Services:
         if self._withdrawn:
             raise WithdrawnError
 
-    def network(self, name: str | None = None) -> Json:
-        """The HostConfig keys that put a service, or without a name the lane, on the attempt's network."""
-        lane, anchor = self._attempt.lane, self._anchor
-        if self._own_network:
-            return {"NetworkMode": self._attempt.key, **self._publishing([name] if name else [])}
-        if anchor and name != anchor.name and name not in self._before_anchor:
-            return {"NetworkMode": f"container:{anchor.container.name}"}
-        return {
-            "NetworkMode": "none" if lane.network == "none" else "default",
-            "ExtraHosts": [f"{each}:127.0.0.1" for each in self._sidecars],
-            **self._publishing(list(self._sidecars) if anchor and name == anchor.name else []),
-        }
+    def network(self) -> Json:
+        """The HostConfig keys that put the lane's container with its services."""
+        return self._placement.host_config()
 
     async def addresses(self) -> dict[str, str]:
         """LANE_SERVICE_<NAME>_<PORT>: where the lane reaches each port."""
@@ -136,23 +114,15 @@ class Services:
                 sidecar.log.close()
 
     def _host_of(self, sidecar: _Sidecar) -> Container:
-        return (self._anchor or sidecar).container
-
-    def _publishing(self, names: list[str]) -> Json:
-        ports = (
-            []
-            if self._attempt.lane.image
-            else [port for name in names for port in self._sidecars[name].spec.published]
-        )
-        return {"PortBindings": {f"{port}/tcp": [{"HostIp": "127.0.0.1", "HostPort": ""}] for port in ports}}
+        return self._sidecars[self._placement.joins(sidecar.name) or sidecar.name].container
 
     async def _tend(self, sidecar: _Sidecar) -> None:
         self._tending += 1
         try:
             for earlier in sidecar.spec.after:
                 await self._sidecars[earlier].ready.wait()
-            if self._anchor and self._anchor is not sidecar and sidecar.name not in self._before_anchor:
-                await self._anchor.running.wait()
+            if anchor := self._placement.joins(sidecar.name):
+                await self._sidecars[anchor].running.wait()
             watch = readiness.LogWatch(sidecar.spec.ready.log)
             await self._launch(sidecar, watch)
             if sidecar.spec.one_shot:
@@ -183,7 +153,7 @@ class Services:
             attempt.begin()
             attempt.folder.mkdir(parents=True, exist_ok=True)
             log = sidecar.log = attempt.run.open_log(attempt.folder / f"{name}.log")
-            env, network = attempt.service_environment(spec), self.network(name)
+            env, network = attempt.service_environment(spec), self._placement.host_config(name)
             config = launch.container_config(dock, attempt, spec, spec.image, env, network)
             config |= {
                 "Entrypoint": arguments(spec.entrypoint),
@@ -191,7 +161,7 @@ class Services:
                 "ExposedPorts": {port: {} for port in network.get("PortBindings", ())},
                 "Healthcheck": {"Test": ["NONE"]},
             }
-            if self._own_network:
+            if self._placement.own_network:
                 config["NetworkingConfig"] = {"EndpointsConfig": {attempt.key: {"Aliases": [name]}}}
             await launch.create(sidecar.container, config)
             probe = spec.ready.target and readiness.probe_for(
@@ -251,7 +221,7 @@ class Services:
             return readiness.check_command(ready, image["Config"])
         # Ask at the address that the lane will use: a server that listens on loopback alone is not ready.
         address = "127.0.0.1"
-        if self._own_network or not attempt.lane.image:
+        if self._placement.own_network or not attempt.lane.image:
             networks = (await self._host_of(sidecar).inspect())["NetworkSettings"]["Networks"]
             address = next(iter(networks.values()))["IPAddress"] or address
         port, path = ready.target
