@@ -36,6 +36,8 @@ def container_config(
         "HostConfig": {
             # The output comes through attach. A log driver would only slow it and keep secrets on the engine.
             "LogConfig": {"Type": "none"},
+            # Without a size, wizards draw nothing or divide by zero.
+            "ConsoleSize": list(staging.TERMINAL_SIZE) if options.tty else None,
             "Init": bool(options.init),
             "Memory": options.memory,
             # With swap a limit would make a lane crawl where it should fail.

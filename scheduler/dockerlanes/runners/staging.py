@@ -19,11 +19,14 @@ ARTIFACTS = f"{LANE_FOLDER}/artifacts"
 HOME = f"{LANE_FOLDER}/home"
 CACHE = f"{LANE_FOLDER}/cache"
 KEPT_MARK = f"{LANE_FOLDER}/kept"
+TERMINAL_SIZE = (24, 80)
 
 # Runs the lane's script, which is $0, in the best shell that the image has. When the lane is stopped this shell
 # outlives the others, since the container ends with it and they would lose their grace.
 _SHELL = f"""exec 2>&1
 [ -e {KEPT_MARK} ] && exec sleep 2147483647
+# Engines before 23 ignore ConsoleSize.
+[ -t 0 ] && stty rows {TERMINAL_SIZE[0]} cols {TERMINAL_SIZE[1]} 2>/dev/null
 trap stopping=1 TERM
 if (set -o pipefail) 2>/dev/null; then sh -e -o pipefail -c "$0"
 elif command -v bash >/dev/null; then bash -eo pipefail -c "$0"
