@@ -1,6 +1,5 @@
 """The jobs that are not lanes: preflight and builds."""
 
-import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
@@ -17,6 +16,7 @@ from dockerlanes.planning.plan import Plan
 from dockerlanes.runners.context import PodImage, ResolvedImage, RunContext
 from dockerlanes.runners.protocol import PASSED, cancelled
 from dockerlanes.store.events import PhaseEnded, PhaseStarted
+from dockerlanes.store.phases import phase_log
 from dockerlanes.store.results import Phase, now
 
 if TYPE_CHECKING:
@@ -48,8 +48,7 @@ class Phases:
 
     async def _phase(self, name: str, work: Callable[[Build], Awaitable[None]]) -> Phase:
         run, started, began = self._run, now(), time.monotonic()
-        # No lane's name can start with an underscore.
-        log = run.folder / f"_{re.sub(r'[^A-Za-z0-9._-]', '-', name)[-200:]}.log"
+        log = phase_log(run.folder, name)
         build = self.active[name] = Build(run, run.open_log(log))
         run.emit(PhaseStarted(name=name))
         verdict = None
@@ -105,7 +104,11 @@ class Phases:
                 run.notice(f"a dead run left this, and it cannot be removed: {stuck}")
 
     async def _package(self, build: Build, name: str) -> None:
-        if given := self._prebuilt.packages.get(name):
+        if archive := self._prebuilt.archives.get(name):
+            from dockerlanes.builds.transfer import load_package
+
+            await load_package(build, name, archive)
+        elif given := self._prebuilt.packages.get(name):
             await adopt_package(build, name, given)
         else:
             await make_package(build, name)
@@ -124,6 +127,11 @@ class Phases:
 
     async def _image(self, build: Build, name: str) -> None:
         images, given = await self._image_maker(), self._prebuilt.images.get(name)
+        if archive := self._prebuilt.archives.get(name):
+            from dockerlanes.builds.transfer import load_image
+
+            self._run.images[name] = await images.register(name, await load_image(build, archive), None)
+            return
         self._run.images[name] = await (
             images.adopt(build, name, given) if given else images.make(build, name)
         )

@@ -3,6 +3,7 @@
 import io
 import os
 import posixpath
+import shlex
 import tarfile
 import tempfile
 import time
@@ -27,7 +28,7 @@ _UNPACK = 'head -c "$1" | tar -xpof - -C /'
 _LIST = f"""ln -sfn "$PWD" {holder.CONTROL}/work || exit
 for root; do [ ! -e "$root" ] && [ ! -h "$root" ] || find "$root" -xdev ! -type d -print0 2>/dev/null; done
 command -v find >/dev/null || exit {_NOT_FOUND}"""
-_PACK_LISTED = f'cd {holder.CONTROL} && head -c "$1" | tar -cf - -T -'
+_NAMES_AT_ONCE = 2000
 _PACK_ARTIFACTS = f"cd {staging.LANE_FOLDER} && if [ -e artifacts ]; then tar -cf - artifacts; fi"
 
 
@@ -66,9 +67,7 @@ class Files:
 
         await self._send(LANE, fill)
         # What the image or `copy` brought must not pass for the attempt's own artifacts.
-        with tempfile.TemporaryFile() as archive:
-            if await self._fetch_matches(archive):
-                self._older = await anyio.to_thread.run_sync(artifacts.stamps_in, archive, ".")
+        await self._fetch_matches(lambda archive: self._older.update(artifacts.stamps_in(archive, ".")))
 
     async def send_services(self, gate: str, members: Iterable[Member]) -> None:
         for member in members:
@@ -86,39 +85,33 @@ class Files:
 
     async def collect(self) -> None:
         inbox = self._attempt.inbox
-        with tempfile.TemporaryFile() as archive:
-            await self._script("copy the artifacts out", LANE, _PACK_ARTIFACTS, stdout=archive)
-            if _rewound(archive):
-                await anyio.to_thread.run_sync(artifacts.unpack, archive, inbox)
-            if await self._fetch_matches(archive):
-                await anyio.to_thread.run_sync(
-                    artifacts.unpack, archive, inbox, ".", lambda _: True, self._older
-                )
+        await self._fetch(_PACK_ARTIFACTS, lambda archive: artifacts.unpack(archive, inbox))
+        await self._fetch_matches(lambda archive: artifacts.unpack(archive, inbox, older=self._older))
 
-    async def _fetch_matches(self, archive: IO[bytes]) -> bool:
+    async def _fetch_matches(self, use: Callable[[IO[bytes]], None]) -> None:
         """Only the files that `artifacts` matches cross the network."""
         if not (patterns := self._attempt.lane.artifacts):
-            return False
+            return
         listing, wanted = io.BytesIO(), tree.matcher(patterns)
         roots = [posixpath.join(".", root) for root in artifacts.download_roots(patterns)]
         await self._script("list the artifacts", LANE, _LIST, *roots, stdout=listing)
         paths = [posixpath.normpath(os.fsdecode(path)) for path in listing.getvalue().split(b"\0") if path]
-        # tar reads one name a line.
-        if not (
-            names := b"".join(
-                os.fsencode(f"work/{path}\n") for path in paths if wanted(path) and "\n" not in path
+        names = [f"work/{path}" for path in paths if wanted(path)]
+        for first in range(0, len(names), _NAMES_AT_ONCE):
+            # The names are too many for a URL, and not every tar can read them from a file.
+            command = shlex.join(["tar", "-cf", "-", *names[first : first + _NAMES_AT_ONCE]])
+            await self._fetch(
+                f"cd {holder.CONTROL} && exec sh", use, io.BytesIO(os.fsencode(f"exec {command}\n"))
             )
-        ):
-            return False
-        await self._script(
-            "copy the artifacts out",
-            LANE,
-            _PACK_LISTED,
-            str(len(names)),
-            stdin=io.BytesIO(names),
-            stdout=archive,
-        )
-        return _rewound(archive)
+
+    async def _fetch(
+        self, script: str, use: Callable[[IO[bytes]], None], stdin: IO[bytes] | None = None
+    ) -> None:
+        with tempfile.TemporaryFile() as archive:
+            await self._script("copy the artifacts out", LANE, script, stdin=stdin, stdout=archive)
+            if archive.tell():
+                archive.seek(0)
+                await anyio.to_thread.run_sync(use, archive)
 
     async def _send(
         self, container: str, fill: Callable[[_Packer], None], workspace: str = staging.WORKSPACE
@@ -149,10 +142,3 @@ class Files:
         if done.status:
             raise SetupError(f"could not {action}: {done.said or f'exit {done.status}'}")
         return done.said
-
-
-def _rewound(archive: IO[bytes]) -> bool:
-    """Whether it holds anything."""
-    size = archive.tell()
-    archive.seek(0)
-    return size > 0
