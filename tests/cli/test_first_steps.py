@@ -76,6 +76,14 @@ def test_doctor_says_how_to_mend_each_problem_and_changes_nothing(project):
     assert not project.store.exists()
 
 
+def test_doctor_checks_the_cluster_that_the_lanes_would_run_on(project):
+    project.registry('[lanes.api]\nimage = "app:1"\nrun = "true"')
+    env = {"KUBECONFIG": str(project.write("empty")), "DOCKER_HOST": f"unix://{project.root.parent}/no.sock"}
+    out = project.run("doctor", "--runner", "kubernetes", code=3, env=env).out
+    assert "PROBLEM  cluster" in out
+    assert "warning  engine" in out
+
+
 @pytest.mark.parametrize("command", ["run", "plan", "shell", "logs"])
 def test_tab_completes_lanes_and_groups(project, command):
     project.registry('[lanes.api]\nsplit = 2\nrun = "true"\n[lanes.web]\nrun = "true"')

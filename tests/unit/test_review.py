@@ -3,7 +3,7 @@ import pytest
 from dockerlanes.planning import trends
 from dockerlanes.planning.advice import RaiseLimit
 from dockerlanes.planning.planned import Planned
-from dockerlanes.planning.review import flags_for, review
+from dockerlanes.planning.review import Review, flags_for
 from dockerlanes.store import events
 from dockerlanes.store.timings import Timings
 from support.jobs import lanes, limits_of
@@ -47,5 +47,5 @@ def test_advice_keeps_the_stagger_and_leaves_out_what_never_ran(tmp_path):
     for number, job in enumerate(ran):
         story.attempt(job.name, span=(5 * number, 5 * number + 2))
     story.tell(events.LaneAbandoned(lane=absent.name, reason="fail-fast"))
-    bound = review("run", story.finish(12), Planned(stagger_seconds=5)).advice.bound
+    bound = Review("run", story.finish(12), Planned(stagger_seconds=5)).advice.bound
     assert (bound.kind, bound.seconds) == ("stagger", 12)

@@ -52,12 +52,13 @@ def _open(flags: Flags) -> tuple[Project | None, Finding]:
 
 def _check(flags: Flags, project: Project | None) -> Iterator[Finding]:
     registry, store = project.registry if project else None, find_store(flags)
-    on_cluster = project and project.options.runner == "kubernetes"
-    needed = checkup.uses_docker(registry) and not on_cluster
+    if project and project.options.runner == "kubernetes":
+        yield anyio.run(checkup.check_cluster, project.options)
+    needed = not project or checkup.uses_docker(project.registry, project.options)
     about_engine, left = anyio.run(partial(checkup.check_engine, needed=needed))
     yield from about_engine
     yield checkup.check_store(store)
-    yield from checkup.check_programs(registry)
+    yield from checkup.check_programs(registry, docker_needed=needed)
     if project:
         selected = []
         with suppress(InputError):

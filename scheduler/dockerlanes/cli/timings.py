@@ -13,7 +13,7 @@ from dockerlanes.dispatch.jobs import TAIL_SLOTS, WEIGHT_POOL
 from dockerlanes.errors import InputError
 from dockerlanes.planning.plan import to_json
 from dockerlanes.planning.planned import Planned, read_planned
-from dockerlanes.planning.review import Review, review, together
+from dockerlanes.planning.review import Review, together
 from dockerlanes.reports import timings as text
 from dockerlanes.reports import timings_json as data
 from dockerlanes.reports.overview import is_timings_file
@@ -68,8 +68,8 @@ def timings(
 def _review(path: Path) -> Review:
     first, *others = runs = read_runs(path, warn)
     if others:
-        return review(f"{len(runs)} runs together", together([run.summary for run in runs]), Planned())
-    return review(first.id, first.summary, read_planned(first.folder))
+        return Review(f"{len(runs)} runs together", together([run.summary for run in runs]), Planned())
+    return Review(first.id, first.summary, read_planned(first.folder))
 
 
 def _timings_file(flags: Flags, store: Store, project: Project | None, run: Path) -> Path:

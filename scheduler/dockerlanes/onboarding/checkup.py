@@ -14,6 +14,7 @@ from dockerlanes.errors import DockerlanesError
 from dockerlanes.onboarding.findings import Finding
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Registry
+from dockerlanes.registry.settings import Options
 from dockerlanes.reports.text import counted, size, some
 from dockerlanes.runners import owned
 from dockerlanes.store.claims import claims, is_held
@@ -25,7 +26,7 @@ _AMPLE_FREE = 5 * 1024**3
 _NAMED = 5
 
 
-def check_programs(registry: Registry | None) -> Iterator[Finding]:
+def check_programs(registry: Registry | None, *, docker_needed: bool) -> Iterator[Finding]:
     lanes = list(registry.lanes.values()) if registry else []
     if not shutil.which("bash"):
         yield Finding(
@@ -33,7 +34,7 @@ def check_programs(registry: Registry | None) -> Iterator[Finding]:
         )
     if not shutil.which("docker"):
         remedy = "Install Docker's command line: builds, pulls and Compose go through it."
-        yield Finding.lack("docker", "not on PATH", remedy, needed=uses_docker(registry))
+        yield Finding.lack("docker", "not on PATH", remedy, needed=docker_needed)
         return
     if version := _docker_says("buildx", "version"):
         yield Finding("builder", "ok", f"BuildKit, through buildx {' '.join(version.split()[1:2])}")
@@ -51,11 +52,17 @@ def check_programs(registry: Registry | None) -> Iterator[Finding]:
         yield Finding("compose", "ok", "not installed, and no lane has a `compose` key")
 
 
-def uses_docker(registry: Registry | None) -> bool:
-    if not registry:
-        return True
-    used = {name for lane in registry.lanes.values() for name in registry.uses(lane)}
-    return bool(used - registry.packages.keys()) or any(lane.compose for lane in registry.lanes.values())
+def uses_docker(registry: Registry, options: Options) -> bool:
+    """A cluster pulls references itself, but Docker still builds for it and serves host lanes."""
+    return any(
+        lane.compose
+        or any(
+            name in registry.images or options.runner == "docker" or not lane.image
+            for name in registry.uses(lane)
+            if name not in registry.packages
+        )
+        for lane in registry.lanes.values()
+    )
 
 
 async def check_engine(*, needed: bool) -> tuple[list[Finding], list[sweep.Resource] | None]:
@@ -81,6 +88,16 @@ async def check_engine(*, needed: bool) -> tuple[list[Finding], list[sweep.Resou
             remedy = "Run `dockerlanes clean`, and see what else takes room with `docker system df`."
             found.append(_room(Path(info["DockerRootDir"]), "images", remedy))
     return found, left
+
+
+async def check_cluster(options: Options) -> Finding:
+    try:
+        from dockerlanes.cluster import access
+
+        return Finding("cluster", "ok", await access.check_cluster(options))
+    except DockerlanesError as problem:
+        remedy = "Compare [settings.kubernetes] with `kubectl config get-contexts` and `kubectl auth can-i --list`."
+        return Finding("cluster", "problem", str(problem), remedy)
 
 
 def check_store(store: Store) -> Finding:

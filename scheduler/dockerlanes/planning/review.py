@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from dockerlanes.dispatch.jobs import BUILD_SLOTS, LANE_SLOTS, TAIL_SLOTS, WEIGHT_POOL
 from dockerlanes.errors import InputError
@@ -21,15 +22,16 @@ _FLAGS = {LANE_SLOTS: "-j", WEIGHT_POOL: "--weight-limit"} | {
 class Review:
     name: str
     summary: Summary
-    weights: dict[str, int]
-    # None where the run does not record its limits, as with the original's and with several runs together.
-    advice: Advice | None
+    planned: Planned
 
+    @cached_property
+    def weights(self) -> dict[str, int]:
+        return {lane.name: lane.weight for lane in self.planned.lanes}
 
-def review(name: str, summary: Summary, planned: Planned) -> Review:
-    return Review(
-        name, summary, {lane.name: lane.weight for lane in planned.lanes}, _advise(summary, planned)
-    )
+    @cached_property
+    def advice(self) -> Advice | None:
+        """None where the run does not record its limits, as with the original's and with several runs together."""
+        return _advise(self.summary, self.planned)
 
 
 def _advise(summary: Summary, planned: Planned) -> Advice | None:

@@ -17,6 +17,7 @@ from dockerlanes.reports.text import counted, one_line, size
 from dockerlanes.store.results import LaneResult
 from dockerlanes.store.timings import Timings
 
+_NOTABLE_SHARE = 0.15
 _MARKS = {"passed": ".", "flaky": "~"}
 
 
@@ -72,6 +73,12 @@ def _advice(review: Review, advice: Advice, pinned: Collection[str]) -> list[str
         f"Bound by {_cause(advice.bound, summary.limits)}: "
         f"no order of the lanes beats {format_duration(advice.bound.seconds)}."
     )
+    wall = verdict.wall_seconds(summary)
+    if wall - advice.makespan > max(wall * _NOTABLE_SHARE, 1):
+        bound += (
+            f"\nOn paper the run takes {format_duration(advice.makespan)}. The other "
+            f"{format_duration(wall - advice.makespan)} went to a poorer order, waits, start-up and cleanup."
+        )
     if summary.not_run:
         bound += f"\nThis leaves out the {counted(len(summary.not_run), 'lane')} that did not run."
     if not advice.changes:
@@ -125,7 +132,7 @@ def render_trends(timings: Timings, top: int) -> list[str]:
     flaky = [
         [
             lane.name,
-            f"{lane.stumbles} of {len(lane.outcomes)} runs",
+            f"{lane.stumbles} of {counted(len(lane.outcomes), 'run')}",
             "".join(_MARKS.get(outcome, "x") for outcome in lane.outcomes),
         ]
         for lane in trends.flaky(timings)
