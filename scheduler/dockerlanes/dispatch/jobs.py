@@ -27,3 +27,5 @@ class Job:
     needs: tuple[str, ...] = ()
     # It failed last time, so its news is wanted first.
     urgent: bool = False
+    # Nothing is known of its length, so the estimate is good for ordering and not for showing.
+    guessed: bool = False
