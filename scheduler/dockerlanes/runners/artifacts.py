@@ -12,6 +12,7 @@ from typing import IO
 
 from dockerlanes import tree
 from dockerlanes.credentials.masking import Masker
+from dockerlanes.credentials.views import is_text
 from dockerlanes.errors import SetupError
 
 # A file's name with what changes when it is written.
@@ -127,9 +128,9 @@ def deliver(source: Path, target: Path, masker: Masker, note: Callable[[str], No
 
 def _copy_masked(source: Path, target: Path, masker: Masker) -> None:
     with source.open("rb") as original, target.open("wb") as copy:
-        is_text = b"\0" not in original.read(_SNIFFED_BYTES)
+        head = original.read(_SNIFFED_BYTES)
         original.seek(0)
-        stream = (masker if is_text else Masker()).stream()
+        stream = (masker if is_text(head) else Masker()).stream()
         while chunk := original.read(_CHUNK):
             copy.write(stream.feed(chunk))
         copy.write(stream.flush())

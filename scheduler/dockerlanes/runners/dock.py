@@ -12,7 +12,7 @@ from dockerlanes.engine import networks, sweep
 from dockerlanes.engine.client import Engine, Json
 from dockerlanes.engine.images import inspect_image
 from dockerlanes.errors import SetupError
-from dockerlanes.runners import owned, shim
+from dockerlanes.runners import kept, owned, shim
 from dockerlanes.runners.activity import Activity
 from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.context import RunContext
@@ -103,9 +103,7 @@ class Dock:
         resources = sweep.without_kept([each for each in found if OWNER_LABEL in each.labels])
         containers = [each for each in resources if each.kind == "container"]
         if containers and isinstance(activity, Attempt) and activity.kept:
-            names = [await sweep.keep(self.engine, container) for container in containers]
-            ways_in = "".join(f"\n  docker exec -it {name} sh" for name in names)
-            self._run.notice(f"{activity.lane.name}: kept until `dockerlanes clean`; enter with:{ways_in}")
+            self._run.notice(await kept.keep(self.engine, activity.lane.name, containers))
             resources = []
         if await self.remove(resources + [each for each in found if OWNER_LABEL not in each.labels]):
             shim.forget_projects(activity)

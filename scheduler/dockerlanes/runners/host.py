@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -56,6 +56,12 @@ class LaneHost(Host):
     async def close(self) -> None:
         await super().close()
         if self._private:
+            for place in self.attempt.login_places:
+                login = self._private / "home" / place
+                with suppress(OSError):
+                    if login.is_file():
+                        with login.open("rb") as file:
+                            self.attempt.conceal_login(file)
             await anyio.to_thread.run_sync(remove_tree, self._private)
 
     def _make_home(self) -> dict[str, str]:
