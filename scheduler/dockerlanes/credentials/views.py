@@ -10,14 +10,14 @@ from itertools import accumulate
 from dockerlanes.credentials.needles import Span
 
 _BREAKS = re.compile(rb"([\r\n]+)")
-# All that a terminal or one of our reports leaves out. The last chunk may end in the middle of one.
-_UNSEEN = re.compile(
-    rb"(\x1b(?:\[[0-?]*[ -/]*(?:[@-~]|\Z)|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\|\x1b?\Z)|[ -/]*[0-~]|[ -/]*\Z|)"
-    rb"|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]+"
-    rb"|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]|\xef\xbf[\xbe\xbf]"
-    rb"|(?:\xc2|\xe2[\x80\x81]?|\xef\xbf?)\Z)"
-)
-_ALWAYS_SEEN = bytes({*range(0x20, 0x100), *b"\t\n\r"} - {0x7F, 0xC2, 0xE2, 0xEF})
+_CONTROLS = bytes({*range(0x20), 0x7F} - {*b"\t\n\r\x1b"})
+# All that a terminal or one of our reports leaves out, by its first byte. A chunk may end in the middle of one.
+_UNSEEN = {
+    b"\x1b": rb"\x1b(?:\[[0-?]*[ -/]*(?:[@-~]|\Z)|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\|\x1b?\Z)|[ -/]*(?:[0-~]|\Z)|)",
+    b"\xc2": rb"\xc2(?:[\x80-\x9f]|\Z)",
+    b"\xe2": rb"\xe2(?:\x80[\xa8-\xae]|\x81[\xa6-\xa9]|[\x80\x81]?\Z)",
+    b"\xef": rb"\xef(?:\xbf[\xbe\xbf]|\xbf?\Z)",
+}
 
 
 def is_text(head: bytes) -> bool:
@@ -57,7 +57,11 @@ def unwrapped(data: bytes) -> View:
 
 def visible(data: bytes) -> View | None:
     """None where all of it is."""
-    if not data.translate(None, _ALWAYS_SEEN):
+    # A pattern with one first byte is searched several times faster, so only the kinds that occur are joined.
+    kinds = [kind for first, kind in _UNSEEN.items() if first in data and re.search(kind, data)]
+    if any(map(data.__contains__, _CONTROLS)):
+        kinds.append(b"[%s]+" % _CONTROLS)
+    if not kinds:
         return None
-    seen = _UNSEEN.sub(b"", data)
-    return View(data, seen, _UNSEEN) if len(seen) < len(data) else None
+    gaps = re.compile(b"(%s)" % b"|".join(kinds))
+    return View(data, gaps.sub(b"", data), gaps)
