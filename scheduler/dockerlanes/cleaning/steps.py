@@ -7,11 +7,14 @@ from dockerlanes.cleaning.files import clean_files
 from dockerlanes.cleaning.resources import clean_resources
 from dockerlanes.engine.client import Engine
 from dockerlanes.errors import DockerlanesError
+from dockerlanes.execution.clustered import sweep_namespace
 from dockerlanes.execution.recovery import recover
+from dockerlanes.registry.settings import Options
 from dockerlanes.store.claims import claims, live_claims
 
 
-async def clean_up(chore: Chore, engine_timeout: float) -> None:
+async def clean_up(chore: Chore, options: Options) -> None:
+    engine_timeout = options.engine_timeout
     store, engine, absence = chore.store, None, None
     try:
         engine = await Engine.connect(engine_timeout)
@@ -35,4 +38,16 @@ async def clean_up(chore: Chore, engine_timeout: float) -> None:
         chore.stuck.append(f"what is in Docker: {absence}")
     elif store.docker_mark.exists():
         chore.warn(f"Docker was not checked: {absence}")
+    await _clean_cluster(chore, options)
     clean_files(chore)
+
+
+async def _clean_cluster(chore: Chore, options: Options) -> None:
+    if chore.dry_run:
+        if options.runner == "kubernetes":
+            chore.warn("the Jobs of dead runs in the cluster would go too, and are not listed")
+        return
+    try:
+        chore.stuck += await sweep_namespace(options, chore.warn)
+    except DockerlanesError as problem:
+        chore.stuck.append(f"what is in the cluster: {problem}")

@@ -17,7 +17,7 @@ from dockerlanes.store.layout import Store
 _RUNS_KEPT = 10
 
 
-@with_flags("env_file")
+@with_flags("env_file", "runner")
 def clean(
     flags: Flags,
     runs: Annotated[
@@ -60,7 +60,7 @@ def clean(
     chore = Chore(
         Store(location.root), warn, dry_run, old, builds or everything, caches or everything, everything
     )
-    anyio.run(clean_up, chore, options.engine_timeout)
+    anyio.run(clean_up, chore, options)
     for what in chore.removed:
         print("would remove" if dry_run else "removed", plain(what))
     if chore.stuck:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from dockerlanes.errors import DockerlanesError
+from dockerlanes.execution.clustered import clear_dead_run
 from dockerlanes.execution.lending import LEDGER
 from dockerlanes.reports.files import write_results
 from dockerlanes.runners import marks, shim
@@ -36,7 +37,7 @@ async def end_processes(claim: Claim) -> list[str]:
 
 
 async def clear_docker(
-    claim: Claim, engine: "Engine | None", timeout: float, *, drafts: bool = True
+    claim: Claim, engine: "Engine | None", timeout: float, *, drafts: bool = True, long_dead: bool = False
 ) -> list[str]:
     """Returns what could not be removed. `drafts` are the tags of images that were still being built."""
     from dockerlanes.builds.catalog import repository_prefix
@@ -47,6 +48,8 @@ async def clear_docker(
     stuck: list[str] = []
     try:
         engine = engine or await Engine.connect(timeout)
+        if long_dead:
+            await owned.disown_restarted_projects(engine, claim)
         # A network that was in use by a container that came late goes in the second round.
         for _ in range(2):
             found = await owned.of_run(engine, claim)
@@ -58,9 +61,11 @@ async def clear_docker(
             stuck = await sweep.remove(engine, resources)
             if not resources:
                 break
-        for tag in await images.list_tags(engine, repository_prefix(claim.store.root)) if drafts else ():
-            if f":{job_prefix(claim.token)}" in tag:
-                await images.untag_image(engine, tag)
+        if drafts:
+            await owned.untag_project_images(engine, job_prefix(claim.token))
+            for tag in await images.list_tags(engine, repository_prefix(claim.store.root)):
+                if f":{job_prefix(claim.token)}" in tag:
+                    await images.untag_image(engine, tag)
     except DockerlanesError as problem:
         return [*stuck, unreachable(claim, problem)]
     return stuck
@@ -100,7 +105,8 @@ async def recover(
 
                 tasks.start_soon(anyio.to_thread.run_sync, release_orphans, private / LEDGER)
         if used_docker:
-            stuck += await clear_docker(claim, engine, timeout)
+            stuck += await clear_docker(claim, engine, timeout, long_dead=not died_at)
+        stuck += await clear_dead_run(claim, timeout)
     stuck += [f"folder {folder}" for folder in strays if not remove_tree(folder)]
     return stuck + discard(claim, retry_later=bool(stuck))
 

@@ -16,9 +16,9 @@ from dockerlanes.builds.prebuilt import Prebuilt
 from dockerlanes.credentials.access import Access
 from dockerlanes.durations import format_duration
 from dockerlanes.errors import DockerlanesError, StoreError
-from dockerlanes.execution import recovery
+from dockerlanes.execution import clustered, recovery
 from dockerlanes.execution.crashes import contain, contained, contained_in_callbacks
-from dockerlanes.execution.inputs import check_inputs, lane_files
+from dockerlanes.execution.inputs import check_cluster_inputs, check_inputs, lane_files
 from dockerlanes.execution.loop import Loop
 from dockerlanes.execution.phases import Phases
 from dockerlanes.execution.watchdog import watched
@@ -63,6 +63,7 @@ class Finished:
 def execute(request: Request) -> Finished:
     plan = request.plan
     check_inputs(plan, request.access)
+    check_cluster_inputs(plan, request.prebuilt)
     files = lane_files(plan.registry, plan.selection.lanes, plan.selection.focus)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _OPEN_FILES:
@@ -265,7 +266,7 @@ class _Session:
     async def _clear(self) -> list[str]:
         """Each job has removed its own. This finds what they could not, and what arrived late."""
         run, options = self._run, self._run.options
-        leftovers = await recovery.end_processes(run.claim)
+        leftovers = await recovery.end_processes(run.claim) + await clustered.clear_run(run)
         if not shim.may_have_used_docker(run.claim) and not run.connected:
             return leftovers
         engine = run.connected.engine if run.connected else None
