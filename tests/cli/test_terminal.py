@@ -25,6 +25,7 @@ def test_the_live_view_fits_through_a_failure_and_ctrl_c_and_leaves_no_trace(pro
         screen.start("all")
         frame = screen.shows(" 0/500", "25/25", "working on slow-0", "next slow-24")
         assert "500 lanes" in frame, "the view must leave room for the lines above it"
+        assert not re.search(", about|s left|/ 1m00s", frame), "a first run has no times to promise"
         assert ("more running" in frame) == (rows == 24)
 
         project.write("break")

@@ -69,7 +69,7 @@ class Dashboard:
         if record.halt and record.halt.cancel:
             outlook = ", stopping"
         else:
-            outlook = f", ~{_clock(left)} left" if left >= 1 else ""
+            outlook = f", ~{_clock(left)} left" if left and left >= 1 else ""
         facts = _row((f" {ended}/{total}", "bold"))
         for tone, word in _TALLIED.items():
             if self._tally[tone]:
@@ -111,6 +111,7 @@ class Dashboard:
         )
         for name, seconds in elapsed.items():
             job, start = self._forecast.jobs.get(name), record.running.get(name)
+            job = None if job and job.guessed else job
             attempt = f" #{start.attempt}" if start and start.attempt > 1 else ""
             wait = record.waiting.get(name)
             table.add_row(

@@ -10,6 +10,7 @@ class Forecast:
         self.jobs = {job.name: job for job in start.jobs}
         self._limits = start.limits
         self._unstarted = set(self.jobs)
+        self._guessed = {job.name for job in start.jobs if job.guessed}
         self._by_length = sorted(start.jobs, key=lambda job: job.estimate)
         self._load: dict[str, float] = {}
         for job in start.jobs:
@@ -25,8 +26,10 @@ class Forecast:
             for pool, amount in self.jobs[name].claims:
                 self._load[pool] -= amount * self.jobs[name].estimate
 
-    def seconds_left(self, elapsed: Mapping[str, float], *, halted: bool) -> float:
-        """`elapsed` has the seconds that each active job has run."""
+    def seconds_left(self, elapsed: Mapping[str, float], *, halted: bool) -> float | None:
+        """`elapsed` has the seconds that each active job has run. None while it would rest on a guess."""
+        if not self._guessed.isdisjoint(elapsed) or not (halted or self._guessed.isdisjoint(self._unstarted)):
+            return None
         rest = {
             name: max(job.estimate - elapsed[name], 0) for name in elapsed if (job := self.jobs.get(name))
         }

@@ -127,15 +127,20 @@ def _add_table(body: Element, summary: Summary) -> None:
     add(section, "input", type="search", placeholder="Filter", aria_label="Filter the lanes", hidden="")
     table = add(add(section, "div", class_="card scroll"), "table")
     measured = any(lane.usage for lane in summary.lanes)
-    figures = ["Time", "Expected", "Attempts", *(["Peak memory", "Peak CPUs"] if measured else [])]
+    expected = {job.name: job.estimate for job in summary.jobs if job.stage and not job.guessed}
+    figures = [
+        "Time",
+        *(["Expected"] if expected else []),
+        "Attempts",
+        *(["Peak memory", "Peak CPUs"] if measured else []),
+    ]
     titles = add(add(table, "thead"), "tr")
     for title in ("Lane", "Outcome", *figures, "Reason"):
         add(add(titles, "th"), "button", title)
     rows = add(table, "tbody")
-    estimates = {job.name: job.estimate for job in summary.jobs}
     for lane in sorted(summary.lanes, key=lambda lane: (lane.passed, -lane.elapsed_seconds)):
         row = _lane_row(rows, lane.name, verdict.outcome_of(lane))
-        for seconds in (lane.elapsed_seconds, estimates.get(lane.name)):
+        for seconds in (lane.elapsed_seconds, *([expected.get(lane.name)] if expected else [])):
             _figure(row, seconds, "" if seconds is None else format_duration(seconds))
         add(row, "td", str(len(lane.attempts) or 1))
         if usage := lane.usage:

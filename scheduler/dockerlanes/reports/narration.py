@@ -79,7 +79,9 @@ def _told(record: Record, event: events.Event) -> tuple[str, str, Tone] | None:
             return "halt", f"{event.reason}; {sequel}", "warn"
         case events.RunStarted():
             size = counted(len(event.lanes), "lane") + (f" of shard {event.shard}" if event.shard else "")
-            return "run", f"{event.run_id}: {size}, about {format_duration(event.estimate_seconds)}", "normal"
+            if not any(job.guessed for job in event.jobs):
+                size += f", about {format_duration(event.estimate_seconds)}"
+            return "run", f"{event.run_id}: {size}", "normal"
     return None
 
 
