@@ -22,7 +22,7 @@ _INPUTS = {"registry", "credentials"}
 
 @with_flags("env_file", "live_mode", "runner")
 def doctor(flags: Flags) -> None:
-    """Check what a run needs from this machine, and say how to mend what is wrong.
+    """Check this machine, and say how to mend what is wrong.
 
     Example: dockerlanes doctor --env-file .env
     """

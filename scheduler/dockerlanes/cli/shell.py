@@ -23,7 +23,7 @@ def shell(
     flags: Flags,
     lane: Annotated[str, typer.Argument(metavar="LANE", help="One lane.", autocompletion=lane_names)],
 ) -> None:
-    """Open a shell where the lane would run, with its services, files and variables.
+    """Open a shell in a lane, with its services and files.
 
     Example: dockerlanes shell api
     """

@@ -78,7 +78,7 @@ def logs(
         str | None, typer.Option(metavar="NAME", help="The log of this service instead.")
     ] = None,
 ) -> None:
-    """Print the log of a lane or a build, also of a run that is still going.
+    """Print the log of a lane or a build, even while it runs.
 
     Example: dockerlanes logs api --follow
     """
