@@ -139,7 +139,11 @@ def test_images_are_built_once_never_stale_and_do_not_pile_up(project, busybox):
     project.registry("""
         [lanes.a]
         compose = "compose.yaml"
-        run = "echo $COMPOSE_PROJECT_NAME >> keys; docker compose exec worker cat /src/version; docker compose images -q"
+        run = '''
+        echo $COMPOSE_PROJECT_NAME >> keys
+        docker compose exec worker cat /src/version
+        docker compose images -q
+        '''
         split = 2
     """)
 
@@ -243,7 +247,7 @@ def test_a_signal_while_the_stack_comes_up_leaves_nothing(project, busybox, numb
     until(lambda: len(project.in_docker()) == 3)
     process.send_signal(number)
     project.finish(process, None)
-    until(lambda: (project.folder() / "summary.json").exists())
+    until(lambda: not any((project.store / ".live").iterdir()))
     assert project.outcomes() == {"a": "cancelled"}
     assert not project.in_docker()
 

@@ -1,5 +1,6 @@
 """Brings back what an attempt wrote. Archives and links are untrusted: nothing may lead out of the folder."""
 
+import itertools
 import os
 import posixpath
 import shutil
@@ -50,20 +51,16 @@ def unpack(
     wanted: Callable[[str], bool] = lambda _: True,
     older: Container[Stamp] = (),
 ) -> None:
-    """Writes the wanted files that are not among the older ones. Links come last, so none is written through."""
-    links = []
+    """Writes the wanted files that are not among the older ones."""
     for tar, member, path in _members(archive, root):
         if path == "." or member.isdir() or not wanted(path) or (path, member.mtime, member.size) in older:
             continue
         if member.issym():
-            links.append((target / path, member.linkname))
-        elif (content := _content(tar, member)) and _make_room(target, target / path):
-            with (target / path).open("wb") as file:
+            _free_place(target, path).symlink_to(member.linkname)
+        elif content := _content(tar, member):
+            with (place := _free_place(target, path)).open("xb") as file:
                 shutil.copyfileobj(content, file, _CHUNK)
-            (target / path).chmod(member.mode & 0o755 | 0o600)
-    for link, points_to in links:
-        if _make_room(target, link):
-            link.symlink_to(points_to)
+            place.chmod(member.mode & 0o755 | 0o600)
 
 
 def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes] | None:
@@ -74,15 +71,20 @@ def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes] | None:
         return None
 
 
-def _make_room(top: Path, path: Path) -> bool:
-    """Makes the parents of a new file. False where it exists already, or where a link leads its way astray."""
-    if os.path.lexists(path) or not Path(os.path.realpath(path.parent)).is_relative_to(top.resolve()):
-        return False
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except (FileExistsError, NotADirectoryError):
-        return False
-    return True
+def _free_place(top: Path, path: str) -> Path:
+    """Where a new file goes, with its parents made. A name that is taken gets a number, so no link is followed."""
+    top.mkdir(parents=True, exist_ok=True)
+    *folders, name = PurePosixPath(path).parts
+    for folder in folders:
+        top = next(each for each in _numbered(top / folder) if not each.is_symlink() and not each.is_file())
+        top.mkdir(exist_ok=True)
+    return next(each for each in _numbered(top / name) if not os.path.lexists(each))
+
+
+def _numbered(path: Path) -> Iterator[Path]:
+    yield path
+    for number in itertools.count(2):
+        yield path.with_name(f"{path.stem}-{number}{path.suffix}")
 
 
 def host_stamps(folder: Path, patterns: Sequence[str]) -> set[Stamp]:
@@ -97,9 +99,9 @@ def host_stamps(folder: Path, patterns: Sequence[str]) -> set[Stamp]:
 def copy_written(folder: Path, patterns: Sequence[str], older: set[Stamp], target: Path) -> None:
     for path, _, _ in host_stamps(folder, patterns) - older:
         source = folder / path
-        if (source.is_symlink() or source.is_file()) and _make_room(target, target / path):
+        if source.is_symlink() or source.is_file():
             with suppress(FileNotFoundError):
-                shutil.copy(source, target / path, follow_symlinks=False)
+                shutil.copy(source, _free_place(target, path), follow_symlinks=False)
 
 
 def deliver(source: Path, target: Path, masker: Masker, note: Callable[[str], None]) -> None:
@@ -110,18 +112,18 @@ def deliver(source: Path, target: Path, masker: Masker, note: Callable[[str], No
     for path, is_folder in tree.walk(source, "."):
         if is_folder:
             continue
-        file, copy = source / path, target / masker.text(path)
-        if os.path.lexists(copy):
-            copy = copy.with_name(f"{copy.stem}-2{copy.suffix}")
+        file, name = source / path, masker.text(path)
         mode = file.lstat().st_mode
         if stat.S_ISLNK(mode):
             real = os.path.realpath(file)
-            is_inside = Path(real).is_relative_to(source.resolve()) and os.access(file, os.F_OK)
-            if is_inside and _make_room(target, copy):
-                copy.symlink_to(masker.text(posixpath.relpath(real, file.parent.resolve())))
+            if Path(real).is_relative_to(source.resolve()) and os.access(file, os.F_OK):
+                _free_place(target, name).symlink_to(
+                    masker.text(posixpath.relpath(real, file.parent.resolve()))
+                )
             else:
                 note(f"left out the artifact {path}: it is a link that leads nowhere, or out of the folder")
-        elif stat.S_ISREG(mode) and _make_room(target, copy):
+        elif stat.S_ISREG(mode):
+            copy = _free_place(target, name)
             _copy_masked(file, copy, masker)
             copy.chmod(mode & 0o755 | 0o600)
 
