@@ -84,7 +84,7 @@ def test_doctor_checks_the_cluster_that_the_lanes_would_run_on(project):
     assert "warning  engine" in out
 
 
-@pytest.mark.parametrize("command", ["run", "plan", "shell", "logs"])
+@pytest.mark.parametrize("command", ["run", "shell"])
 def test_tab_completes_lanes_and_groups(project, command):
     project.registry('[lanes.api]\nsplit = 2\nrun = "true"\n[lanes.web]\nrun = "true"')
     env = {

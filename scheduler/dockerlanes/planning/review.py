@@ -38,8 +38,9 @@ def _advise(summary: Summary, planned: Planned) -> Advice | None:
     took = {each.name: each.elapsed_seconds for each in summary.phases}
     took |= {lane.name: lane.elapsed_seconds for lane in summary.lanes}
     # What never started has no measured length, and a guess would drown the rest.
+    built = {job.name for job in summary.jobs if job.stage is None} & took.keys()
     jobs = [
-        replace(job, needs=tuple(need for need in job.needs if need in took))
+        replace(job, needs=tuple(need for need in job.needs if need in built))
         for job in summary.jobs
         if job.name in took
     ]
