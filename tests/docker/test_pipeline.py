@@ -17,7 +17,7 @@ def origin(project, busybox):
         )
     project.registry("""
         [packages.tool]
-        build = 'echo >> built; cp -p src/tool "$PACKAGE_OUT"'
+        build = 'echo >> built; cp -p src/tool "$PACKAGE_OUT"; cd "$PACKAGE_OUT"; mkdir empty; ln -s tool link'
         verify = "echo >> built"
         [images.app]
         context = "images/app"
@@ -33,7 +33,7 @@ def origin(project, busybox):
         run = 'echo kept > "$LANE_ARTIFACTS/note"'
         [lanes.packaged]
         needs = ["tool"]
-        run = '"$LANE_PACKAGE_TOOL/tool"'
+        run = 'cd "$LANE_PACKAGE_TOOL/empty"; ../link'
     """)
     project.commit()
     return project
@@ -129,6 +129,7 @@ def test_an_export_that_is_damaged_or_foreign_is_refused_before_anything_is_load
         (edited("images", "app", platform="linux/s390x"), "platform linux/s390x"),
         (edited("images", "app", file="../image-app.tar"), "is not the receipt"),
         (edited("images", "app", definition="other"), "another definition"),
+        (after(lambda: job.write("images/app/new")), "other files"),
         (after(lambda: job.write("src/tool", "edited")), "uncommitted changes"),
         (after(job.commit), "was built from commit"),
     ]:

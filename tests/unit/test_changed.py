@@ -4,6 +4,7 @@ from dockerlanes.errors import InputError
 from dockerlanes.planning.changes import changed_lanes
 from dockerlanes.registry.files import locate
 from dockerlanes.registry.loading import load
+from dockerlanes.store.source import read_source
 
 REGISTRY = """
     [packages.app]
@@ -125,3 +126,11 @@ def test_what_is_unknown_is_picked(project):
 def test_an_unknown_ref_is_an_error(app, ref):
     with pytest.raises(InputError, match="git does not know"):
         changed(app, ref)
+
+
+def test_a_runs_source_covers_tracked_files_of_the_whole_repository(app):
+    app.write("plan.json")
+    clean = read_source(app.root)
+    assert (clean.commit, clean.changes) == (app.git("rev-parse", "HEAD"), None)
+    edits = {app.write("../shared/x", text) and read_source(app.root).changes for text in "23"}
+    assert len(edits - {None}) == 2

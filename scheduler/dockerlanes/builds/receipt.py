@@ -14,6 +14,7 @@ from dockerlanes.registry.fields import Name
 from dockerlanes.registry.models import Registry
 from dockerlanes.registry.ownership import build_paths
 from dockerlanes.store.documents import read_document
+from dockerlanes.store.layout import ARTIFACTS
 from dockerlanes.store.results import Source, Stored
 from dockerlanes.store.source import read_source
 
@@ -26,6 +27,8 @@ class Entry(Stored):
     # The engine's for an image, and the building machine's for a package.
     platform: str
     definition: str
+    # Hashes of its uncommitted inputs, before the build and after it.
+    inputs: list[str]
 
 
 class ImageEntry(Entry):
@@ -44,20 +47,39 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def definition_of(registry: Registry, name: str, source: Source, export: Path) -> str:
-    """Of a build and all that it needs. Where no commit vouches for their files, those count too."""
-    parts, own = [], f"{os.path.relpath(export.resolve(), registry.root)}/"
-    for each in registry.with_needs([name]):
-        parts += [
-            each,
-            (registry.images.get(each) or registry.packages[each]).model_dump_json(exclude_defaults=True),
+class Origins:
+    """What this checkout would build from, as it is now. A build counts with all that it needs."""
+
+    def __init__(self, registry: Registry, export: Path) -> None:
+        self._registry = registry
+        self._export = f"{os.path.relpath(export.resolve(), registry.root)}/"
+        self.source = read_source(registry.root)
+        self._new = tree.split_paths(
+            tree.git(registry.root, "ls-files", "-z", "--others", "--exclude-standard")
+        )
+
+    def definition(self, name: str) -> str:
+        registry = self._registry
+        builds = (
+            registry.images.get(each) or registry.packages[each] for each in registry.with_needs([name])
+        )
+        return tree.combine(build.model_dump_json(exclude_defaults=True) for build in builds)
+
+    def uncommitted(self, name: str) -> str:
+        """A hash of the inputs that the source does not vouch for: new files, and outside git all of them."""
+        registry = self._registry
+        patterns = [
+            os.path.normpath(pattern)
+            for each in registry.with_needs([name])
+            for _, pattern in build_paths(registry, each)
         ]
-        if not source.commit:
-            paths = tree.files(registry.root, [pattern for _, pattern in build_paths(registry, each)])
-            parts.append(
-                tree.digest(tree.hashes(registry.root, (path for path in paths if not path.startswith(own))))
-            )
-    return tree.combine(parts)
+        if not self.source.commit:
+            paths = tree.files(registry.root, patterns)
+        else:
+            # The root also holds a CI job's downloads and outputs.
+            paths = list(filter(tree.matcher([each for each in patterns if each != "."]), self._new))
+        ours = (self._export, f"{ARTIFACTS}/")
+        return tree.digest(tree.hashes(registry.root, (path for path in paths if not path.startswith(ours))))
 
 
 def load_receipt(folder: Path) -> Receipt:
@@ -66,17 +88,20 @@ def load_receipt(folder: Path) -> Receipt:
 
 def read_receipt(folder: Path, registry: Registry) -> dict[str, Archive]:
     """The archives of an export that was built from this source and these definitions."""
-    receipt, source = load_receipt(folder), read_source(registry.root)
-    if receipt.source != source:
+    receipt, here = load_receipt(folder), Origins(registry, folder)
+    if receipt.source != here.source:
         raise InputError(
-            f"--import: {folder} was built from {receipt.source}, and this checkout is at {source}"
+            f"--import: {folder} was built from {receipt.source}, and this checkout is at {here.source}"
         )
     archives = {}
     for entries, declared in ((receipt.images, registry.images), (receipt.packages, registry.packages)):
         for name, entry in entries.items():
-            if name not in declared or entry.definition != definition_of(registry, name, source, folder):
-                what = "definition" if source.commit else "definition or other files"
-                raise InputError(f"--import: {name} in {folder} was built from another {what}")
+            if name not in declared or entry.definition != here.definition(name):
+                raise InputError(f"--import: {name} in {folder} was built from another definition")
+            if here.uncommitted(name) not in entry.inputs:
+                raise InputError(
+                    f"--import: {name} in {folder} was built from other files than its inputs here"
+                )
             image_id = entry.id if isinstance(entry, ImageEntry) else None
             archives[name] = Archive(folder.absolute() / entry.file, entry.sha256, entry.platform, image_id)
     return archives

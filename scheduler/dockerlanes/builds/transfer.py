@@ -1,8 +1,5 @@
-"""Carries built images and packages from one job to others, as archives with a receipt."""
+"""`--import`: verifies an export, and loads its images and packages."""
 
-import platform
-import subprocess
-import sys
 import tarfile
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -12,82 +9,15 @@ from pathlib import Path
 import anyio
 
 from dockerlanes.builds.build import Build
+from dockerlanes.builds.export import AT_ONCE, engine_platform, host_platform
 from dockerlanes.builds.packages import content_of
 from dockerlanes.builds.prebuilt import Archive, Prebuilt
 from dockerlanes.builds.receipt import (
-    RECEIPT,
-    Entry,
-    ImageEntry,
-    Receipt,
     checksum,
-    definition_of,
-    load_receipt,
 )
-from dockerlanes.errors import EngineError, InputError, SetupError
+from dockerlanes.errors import InputError, SetupError
 from dockerlanes.planning.plan import Plan
-from dockerlanes.registry.models import Registry
-from dockerlanes.store.layout import write_whole
-from dockerlanes.store.results import Source
-
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_AT_ONCE = 4
-
-
-def clear_export(folder: Path) -> None:
-    """Before the build, so that one that fails leaves no older export to be taken for its result."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"--export: cannot make the folder {folder}: {error.strerror}") from None
-    if (folder / RECEIPT).exists():
-        receipt = load_receipt(folder)
-        for entry in (*receipt.images.values(), *receipt.packages.values()):
-            (folder / entry.file).unlink(missing_ok=True)
-        (folder / RECEIPT).unlink()
-
-
-def export(
-    folder: Path,
-    registry: Registry,
-    source: Source,
-    images: Mapping[str, str],
-    packages: Mapping[str, Path],
-    environ: Mapping[str, str],
-) -> None:
-    """`images` gives ids. The receipt is written last, so an export that was cut short is refused."""
-    engine = _engine_platform(environ) if images else ""
-    definitions = {name: definition_of(registry, name, source, folder) for name in (*images, *packages)}
-
-    def save(name: str) -> ImageEntry:
-        path = folder / f"image-{name}.tar"
-        # By id, so that loading it moves no tag.
-        _docker(environ, "save", f"--output={path}", images[name])
-        path.chmod(0o644)
-        return ImageEntry(
-            file=path.name,
-            sha256=checksum(path),
-            platform=engine,
-            definition=definitions[name],
-            id=images[name],
-        )
-
-    def pack(name: str) -> Entry:
-        # In an archive, since CI systems drop the modes and links of what they carry.
-        path, built = folder / f"package-{name}.tar", packages[name]
-        with tarfile.open(path, "w") as archive:
-            archive.add(built.resolve(), "." if built.is_dir() else built.name)
-        return Entry(
-            file=path.name, sha256=checksum(path), platform=_host_platform(), definition=definitions[name]
-        )
-
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        saved, packed = pool.map(save, images), pool.map(pack, packages)
-        receipt = Receipt(
-            source=source,
-            images=dict(zip(images, saved, strict=True)),
-            packages=dict(zip(packages, packed, strict=True)),
-        )
-    write_whole(folder / RECEIPT, receipt.to_json())
+from dockerlanes.runners.artifacts import unpack
 
 
 def verify_import(folder: Path, prebuilt: Prebuilt, plan: Plan, environ: Mapping[str, str]) -> None:
@@ -96,9 +26,9 @@ def verify_import(folder: Path, prebuilt: Prebuilt, plan: Plan, environ: Mapping
     problems = [
         f"{folder} does not hold {name}" for name in (*images, *packages) if name not in prebuilt.names
     ]
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         problems += filter(None, pool.map(_damage, archives.values()))
-    for names, platform_here in ((packages, _host_platform), (images, lambda: _engine_platform(environ))):
+    for names, platform_here in ((packages, host_platform), (images, lambda: engine_platform(environ))):
         if not problems and (used := [name for name in names if name in archives]):
             here = platform_here()
             problems += [
@@ -148,35 +78,17 @@ async def load_package(build: Build, name: str, archive: Archive) -> None:
     run = build.run
     folder = run.claim.folder / f"package-{name}"
 
-    def unpack() -> None:
-        try:
-            with tarfile.open(archive.path) as packed:
-                packed.extractall(folder, filter="tar")
-        except tarfile.TarError as error:
-            raise SetupError(f"cannot unpack {archive.path}: {error}") from None
-
-    await anyio.to_thread.run_sync(unpack)
+    await anyio.to_thread.run_sync(_unpack_package, archive.path, folder)
     build.reused = True
     run.packages[name], run.package_contents[name] = folder, await content_of(folder)
 
 
-def _host_platform() -> str:
-    return f"{sys.platform}/{_ARCHITECTURES.get(platform.machine(), platform.machine())}"
-
-
-def _engine_platform(environ: Mapping[str, str]) -> str:
-    return _docker(environ, "version", "--format={{.Server.Os}}/{{.Server.Arch}}")
-
-
-def _docker(environ: Mapping[str, str], *arguments: str) -> str:
-    done = subprocess.run(
-        ["docker", *arguments],
-        env=environ,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-        check=False,
-    )
-    if done.returncode:
-        raise EngineError(f"docker {arguments[0]} failed: {done.stderr.strip()}")
-    return done.stdout.strip()
+def _unpack_package(path: Path, folder: Path) -> None:
+    folder.mkdir()
+    with path.open("rb") as file:
+        unpack(file, folder)
+    # That passes over folders with nothing in them.
+    with tarfile.open(path) as archive:
+        for inner in (folder.joinpath(*Path(each.name).parts[1:]) for each in archive if each.isdir()):
+            if inner.resolve().is_relative_to(folder.resolve()):
+                inner.mkdir(parents=True, exist_ok=True)

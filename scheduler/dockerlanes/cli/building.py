@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dockerlanes.builds.transfer import clear_export, export
+from dockerlanes.builds.export import Export
 from dockerlanes.cli.completion import lane_names
 from dockerlanes.cli.flags import Flags, with_flags
 from dockerlanes.cli.planning import prebuilt, select
@@ -53,17 +53,16 @@ def build(
     if project.options.dry_run:
         print("".join(f"{job.name}\n" for job in plan.jobs), end="")
         return
-    if folder:
-        clear_export(folder)
+    export = Export(folder, registry, plan.builds("image") + plan.builds("package")) if folder else None
     if not wanted:
         say("Nothing to build: no selected lane needs a declared image or package.")
     finished = carry_out(project, plan)
-    if folder and finished.summary.status == "passed":
+    if export and finished.summary.status == "passed":
         images = {name: finished.images[name].id for name in plan.builds("image")}
         packages = {
             name: supplied.packages.get(name) or finished.packages[name] for name in plan.builds("package")
         }
-        export(folder, registry, finished.summary.source, images, packages, project.access.environ)
+        export.save(images, packages, project.access.environ)
         say(f"Exported {counted(len(images), 'image')} and {counted(len(packages), 'package')} to {folder}")
     raise typer.Exit(finished.exit_code)
 

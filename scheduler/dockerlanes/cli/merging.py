@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dockerlanes.cli.flags import Flags, with_flags
-from dockerlanes.cli.project import find_project, open_project, say, warn
+from dockerlanes.cli.project import find_project, given_registry, open_project, say, warn
 from dockerlanes.errors import InputError
 from dockerlanes.planning.merge import merge as merge_runs
 from dockerlanes.planning.saved import read_plan
@@ -63,7 +63,7 @@ def _location(flags: Flags) -> Location:
     try:
         return find_project(flags)
     except InputError:
-        if flags.registry:
+        if given_registry(flags):
             raise
         return Location(Path.cwd(), [])
 

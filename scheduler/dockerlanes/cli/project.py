@@ -65,7 +65,7 @@ class Project:
     @property
     def registry_arguments(self) -> list[str]:
         """What a printed command needs in order to find this registry and these variables again."""
-        registry = _given_registry(self.flags)
+        registry = given_registry(self.flags)
         given = [("--registry", registry)] if registry else []
         given += [("--env-file", path) for path in self.flags.env_file]
         return [word for flag, path in given for word in (flag, str(path))]
@@ -82,15 +82,17 @@ def pairs(flag: str, words: Sequence[str], shape: str) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in split}
 
 
-def _given_registry(flags: Flags) -> Path | None:
+def given_registry(flags: Flags) -> Path | None:
     from_environment = os.environ.get(f"{PREFIX}REGISTRY")
     return flags.registry or (Path(from_environment) if from_environment else None)
 
 
 def find_project(flags: Flags) -> Location:
     for path in reversed(flags.env_file):
-        _load_env_file(path)
-    return locate(_given_registry(flags))
+        from dockerlanes.credentials.envfile import load_env_file
+
+        load_env_file(path)
+    return locate(given_registry(flags))
 
 
 def open_project(
@@ -114,15 +116,3 @@ def open_project(
         settings["timings-file"] = str(Path(settings["timings-file"]).absolute())
     overrides = Overrides(settings, pairs("--limit", flags.limit, "POOL=N"))
     return Project(flags, registry, configure(registry, os.environ, overrides, stored), matrix, location)
-
-
-def _load_env_file(path: Path) -> None:
-    from dotenv import load_dotenv
-
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            load_dotenv(stream=file)
-    except OSError as error:
-        raise InputError(f"--env-file: cannot read {path}: {error.strerror}") from None
-    except ValueError:
-        raise InputError(f"--env-file: {path} is not UTF-8 text; save it as UTF-8") from None

@@ -17,6 +17,7 @@ from dockerlanes.planning.rerun import blind_spots, unproven
 from dockerlanes.planning.saved import read_plan
 from dockerlanes.planning.selection import Selection
 from dockerlanes.registry.overrides import Overrides
+from dockerlanes.reports.text import one_line
 from dockerlanes.store.layout import Store
 from dockerlanes.store.record import rerun_command
 from dockerlanes.store.results import RerunOptions
@@ -77,6 +78,8 @@ def rerun(
     for doubt in doubts:
         warn(doubt)
     if not names:
+        if summaries[-1].status != "passed" and summaries[-1].reason:
+            warn(f"that run did not pass, for a reason that no rerun mends: {one_line(summaries[-1].reason)}")
         say("Nothing to rerun: every lane passed.")
         return
     if gone := [name for name in names if name not in project.registry.lanes]:

@@ -39,7 +39,10 @@ def open_tunnel(url: str) -> Path:
 
     def ssh(*options: str, command: tuple[str, ...] = ()) -> str:
         # Files, since the login goes to the background and would hold pipes open.
-        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+", errors="replace") as err:
+        with (
+            tempfile.TemporaryFile("w+", errors="replace") as out,
+            tempfile.TemporaryFile("w+", errors="replace") as err,
+        ):
             arguments = ["ssh", "-T", "-S", str(folder / "control"), *options, *destination, *command]
             try:
                 status = subprocess.call(arguments, stdin=subprocess.DEVNULL, stdout=out, stderr=err)

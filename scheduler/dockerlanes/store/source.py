@@ -19,13 +19,15 @@ _GITHUB = {
 
 def read_source(root: Path) -> Source:
     """Changes are those to files that git tracks: a CI job's downloads and outputs are no other source."""
-    commit = tree.git(root, "rev-parse", "--verify", "HEAD")
-    if commit is None:
+    found = tree.git(root, "rev-parse", "--show-cdup", "--verify", "HEAD")
+    if found is None:
         return Source()
-    listing = tree.git(root, "diff", "-z", "--name-only", "--no-renames", "--relative", "HEAD")
-    changed = [path for path in tree.split_paths(listing) if not path.startswith(f"{ARTIFACTS}/")]
-    changes = tree.digest(tree.hashes(root, changed))[:16] if changed else None
-    return Source(commit=commit.decode().strip(), changes=changes)
+    up, _, commit = found.decode().removesuffix("\n").rpartition("\n")
+    # Of the whole repository, since a build context or a script may lie outside the project.
+    listing = tree.git(root / up, "diff", "-z", "--name-only", "--no-renames", "HEAD", "--")
+    changed = [path for path in tree.split_paths(listing) if f"/{ARTIFACTS}/" not in f"/{path}"]
+    changes = tree.digest(tree.hashes(root / up, changed))[:16] if changed else None
+    return Source(commit=commit, changes=changes)
 
 
 def github_context() -> dict[str, str]:
