@@ -63,6 +63,7 @@ def build_graph(
                 stage,
                 (*needs, *([composes[lane.name]] if lane.compose else [])),
                 urgent=failed_after is not None,
+                guessed=seconds is None,
             )
         )
     guessed = [name for name, seconds in known.items() if seconds is None]
@@ -86,7 +87,9 @@ def build_jobs(
 def _build_job(name: str, needs: Sequence[str], timings: Timings) -> Job:
     seconds = timings.usual_seconds(name, build=True)
     estimate = _UNKNOWN_BUILD_SECONDS if seconds is None else max(seconds, _SHORTEST_SECONDS)
-    return Job(name, ((BUILD_SLOTS, 1),), estimate, None, tuple(dict.fromkeys(needs)))
+    return Job(
+        name, ((BUILD_SLOTS, 1),), estimate, None, tuple(dict.fromkeys(needs)), guessed=seconds is None
+    )
 
 
 def _known_seconds(lane: Lane, timings: Timings) -> float | None:
