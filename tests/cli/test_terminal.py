@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from support.project import until
 from support.terminal import needs_tmux, terminal
 
 pytestmark = needs_tmux
@@ -58,6 +59,12 @@ def test_a_host_shell_has_the_terminal_and_ctrl_c_stays_inside_it(project):
         screen.press("C-c")
         screen.type("exit 5")
         screen.shows("status=5")
+        assert screen.modes() == found
+
+        screen.start("shell", "api")
+        until(lambda: screen.screen().rstrip().endswith("(api) $"))
+        screen.type("kill $PPID")
+        screen.shows("status=143")
         assert screen.modes() == found
     assert (project.root / "cleaned").exists()
 

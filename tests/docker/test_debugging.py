@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from support import images
 from support.compose import needs_compose
 from support.project import COMMAND, docker, until
 from support.terminal import needs_tmux, terminal
@@ -62,6 +63,11 @@ def test_a_shell_that_is_cut_off_leaves_nothing(project, busybox, number):
         assert shell.wait() in (128 + number, -number)
         until(lambda: not project.in_docker() and not any(project.store.glob(".live/*")))
     assert [path.name for path in project.store.glob("[!.]*")] == []
+
+
+def test_a_shell_in_an_image_that_has_none_says_so(project):
+    project.registry(f'[lanes.api]\nimage = "{images.toolless()}"\nrun = ["/httpd"]')
+    assert "a shell needs sh and sleep" in project.run("shell", "api", code=1).err
 
 
 def test_keep_prints_a_way_in_that_works_until_clean(project, busybox):

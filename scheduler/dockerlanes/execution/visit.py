@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import termios
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -58,12 +59,16 @@ def _script(lane: Lane, command: str) -> str:
 
 @contextmanager
 def _terminal_restored() -> Iterator[None]:
-    """A shell that is killed leaves the terminal raw."""
-    modes = termios.tcgetattr(0) if os.isatty(0) else None
+    """A shell that is killed leaves the terminal raw, and its own dead process group in the foreground."""
+    modes = None
+    with suppress(termios.error, OSError):
+        modes = termios.tcgetattr(0) if os.tcgetpgrp(0) == os.getpgrp() else None
     try:
         yield
     finally:
-        with suppress(termios.error, OSError):
-            # From the background this would stop us. There the user's own shell takes the terminal back.
-            if modes and os.tcgetpgrp(0) == os.getpgrp():
+        if modes:
+            # Taking the terminal back from the background would otherwise stop us.
+            signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+            with suppress(termios.error, OSError):
+                os.tcsetpgrp(0, os.getpgrp())
                 termios.tcsetattr(0, termios.TCSANOW, modes)

@@ -4,6 +4,8 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from dockerlanes.engine.client import RefusedError
+from dockerlanes.errors import SetupError
 from dockerlanes.runners.attended import Attended
 from dockerlanes.runners.container import ContainerLane, container_lane
 from dockerlanes.runners.host import LaneHost
@@ -30,11 +32,20 @@ class EnteredContainer:
 
     async def start(self) -> None:
         await self._lane.start()
+        if not await self._can_wait():
+            raise SetupError("a shell needs sh and sleep, and the lane's image lacks one of them")
         flags = "-it" if os.isatty(0) and os.isatty(1) else "-i"
         self._client = self._host.spawn(
             Attended(f'exec docker exec {flags} "$CONTAINER" sh -c "$SCRIPT"'),
             {"CONTAINER": self._lane.container.name, "SCRIPT": self._script, "DOCKER_CLI_HINTS": "false"},
         )
+
+    async def _can_wait(self) -> bool:
+        try:
+            return await self._lane.container.execute(["sh", "-c", "command -v sleep"], lambda _: None) == 0
+        except RefusedError:
+            # It has ended already.
+            return False
 
     async def wait(self) -> Exit:
         assert self._client
