@@ -140,6 +140,9 @@ class LaneKeys(ContainerOptions):
     secrets: Many[Variable] = Field((), description="Host variables that it needs; masked.")
     services: dict[Name, Service] = Field(default_factory=dict, description="Sidecars, reached by name.")
     compose: Many[str] = Field((), description="Compose files brought up around a host lane.")
+    compose_one_shot: Many[str] = Field(
+        (), description="Compose services that must have exited 0 before `run`."
+    )
     network: Literal["shared", "none"] | None = Field(
         None, description="shared: one host with its services. none: the same, with no way out."
     )

@@ -115,6 +115,8 @@ def _misfits(lane: Lane) -> Iterable[tuple[str, str]]:
             yield "network", 'a host lane takes only "shared", and only with services'
     elif lane.compose:
         yield "compose", "this needs a host lane: remove image, or use services"
+    if lane.compose_one_shot and not lane.compose:
+        yield "compose-one-shot", "this needs compose"
     if not lane.junit:
         for key, value in (("expect-cases", lane.expect_cases), ("allow-skips", lane.allow_skips)):
             if value:
