@@ -30,6 +30,7 @@ def check_inputs(plan: Plan, access: Access) -> None:
     for name in sorted({lane.state for lane in lanes if lane.state}):
         if (home := registry.states[name].home) and not (registry.root / home).is_dir():
             problems.append(f"states.{name}.home: {registry.root / home} is not a folder")
+    problems += access.problems(lanes)
     if problems:
         raise InputError("\n".join(problems))
     for name in {provider for lane in lanes for provider in lane.providers}:
