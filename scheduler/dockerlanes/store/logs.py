@@ -1,17 +1,17 @@
 """The log file of a lane, a service or a build: masked, capped and written as it arrives."""
 
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from dockerlanes.credentials.forms import to_bytes
-from dockerlanes.credentials.masking import MASK, Masker
+from dockerlanes.credentials.masking import MASK, TELLING_BYTES, Masker
 
 TAIL_BYTES = 64 * 1024
 _COPY_BYTES = 1024 * 1024
-_TELLING_BYTES = 8
 
 
 class Output:
@@ -65,6 +65,13 @@ class Output:
             self._tail.clear()
             self.last_write = time.monotonic()
 
+    def mask_again(self) -> None:
+        """The masker has learned a secret that the log may already hold."""
+        with self._lock:
+            self._tail[:] = to_bytes(self._masker.text(self._tail.decode(errors="surrogateescape")))
+            if not self._closed and not self._failed:
+                self._guarded(self._rewrite_masked)
+
     def tail(self) -> str:
         with self._lock:
             return (self._tail + self._stream.held())[-TAIL_BYTES:].decode(errors="replace")
@@ -73,7 +80,7 @@ class Output:
         """The last line that is not blank. It is safe to show while a secret is half written."""
         with self._lock:
             held = self._stream.held()
-            text = (self._tail + (held if len(held) < _TELLING_BYTES else MASK)).rstrip()
+            text = (self._tail + (held if len(held) < TELLING_BYTES else MASK)).rstrip()
         start = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         return text[start:].decode(errors="replace").strip()
 
@@ -107,6 +114,20 @@ class Output:
         self._logged += len(data)
         if self._size > self._cap * 3 // 2 and not self._failed:
             self._guarded(self._cut_middle)
+
+    def _rewrite_masked(self) -> None:
+        stream, unread = self._masker.stream(), self._size
+        with tempfile.SpooledTemporaryFile(_COPY_BYTES) as masked:
+            for offset in range(0, unread, _COPY_BYTES):
+                masked.write(stream.feed(os.pread(self._file, _COPY_BYTES, offset)))
+            masked.write(stream.flush())
+            masked.seek(0)
+            self._size = 0
+            while chunk := masked.read(_COPY_BYTES):
+                self._write_at(self._size, chunk)
+                self._size += len(chunk)
+        self._logged += self._size - unread
+        os.ftruncate(self._file, self._size)
 
     def _cut_middle(self) -> None:
         head = self._cap // 2
