@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -59,6 +59,7 @@ class Attempt(Activity):
         self._seat = seat
         self._files = files
         self._began = 0.0
+        self._secrets_at_start = len(run.masker)
 
     @cached_property
     def folder(self) -> Path:
@@ -145,16 +146,16 @@ class Attempt(Activity):
             async with self._seat.vacated():
                 yield
 
-    def conceal(self, secrets: Iterable[str]) -> None:
+    def conceal(self, secrets: list[str]) -> None:
         """Masks secrets that came about during the attempt, also in what its log already holds."""
-        known = len(self.run.masker)
         self.run.masker.add_all(secrets)
-        if len(self.run.masker) > known:
+        # Another lane may have added the same secret after this one printed it.
+        if secrets and len(self.run.masker) > self._secrets_at_start:
             self.output.mask_again()
 
     def conceal_login(self, file: IO[bytes]) -> None:
         """Takes one of `login_places` as the attempt left it, perhaps with a refreshed token."""
-        self.conceal(document_secrets(file.read(_LONGEST_LOGIN_BYTES)))
+        self.conceal(list(document_secrets(file.read(_LONGEST_LOGIN_BYTES))))
 
     def environment(
         self, local: Mapping[str, str], package_path: Callable[[str], str] | None = None
