@@ -123,6 +123,46 @@ def test_a_stack_that_does_not_come_up_is_an_error_and_logs_outlive_any_end(proj
         assert "the log of service db ends:\nlast words" in project.log(name)
 
 
+def test_a_one_shot_is_awaited_and_a_crash_spoils_a_pass_unless_the_lane_caused_it(project, busybox):
+    project.write(
+        "compose.yaml",
+        f"""
+        services:
+          job:
+            image: {busybox}
+            network_mode: none
+            command: [sh, -c, "trap 'exit 1' TERM; echo working; $SCRIPT"]
+            healthcheck: {{test: "true", interval: 200ms, retries: 100}}
+        """,
+    )
+    project.registry("""
+        [settings]
+        fail-fast = false
+        [templates.t]
+        compose = "compose.yaml"
+        env.SCRIPT = "until test -e /crash; do sleep 0.05; done; exit 3"
+        [lanes]
+        typo = { extends = "t", compose-one-shot = "jbo", run = "true" }
+        stopped = { extends = "t", run = "docker compose stop job" }
+        [lanes.awaited]
+        extends = "t"
+        compose-one-shot = "job"
+        env.SCRIPT = "sleep 2; echo finished"
+        run = "docker compose logs | grep finished"
+        [lanes.crashed]
+        extends = "t"
+        run = 'id=$(docker compose ps -q); docker exec -d "$id" touch /crash; docker wait "$id"'
+    """)
+    project.run("all", code=1)
+    assert {name: lane.get("reason") for name, lane in project.lanes().items()} == {
+        "typo": "compose-one-shot: there is no service jbo; did you mean 'job'?",
+        "stopped": None,
+        "awaited": None,
+        "crashed": "service job: exited with 3 while the lane ran",
+    }
+    assert "the log of service job ends:\nworking" in project.log("crashed")
+
+
 def test_images_are_built_once_never_stale_and_do_not_pile_up(project, busybox):
     name = f"dockerlanes-test-{secrets.token_hex(4)}"
     project.write("Dockerfile", f"FROM {busybox}\nCOPY . /src\n")

@@ -10,12 +10,14 @@ TWO_LANES = '[lanes.a]\ncompose = "e2e/compose.yaml"\nrun = "true"\nsplit = 2\n'
 
 
 @pytest.fixture
-def contested(project):
+def contested(project, monkeypatch):
     def find(compose, lanes=TWO_LANES, **environ):
         project.write("e2e/compose.yaml", compose)
         project.registry(lanes)
         registry = load(locate(project.root / "scenarios"), {})
-        return turns(registry, list(registry.lanes.values()), environ)
+        for name, value in environ.items():
+            monkeypatch.setenv(name, value)
+        return turns(registry, list(registry.lanes.values()))
 
     return find
 

@@ -11,9 +11,7 @@ from dockerlanes.registry.models import Registry
 _Wants = tuple[str, ...]
 
 
-def turns(
-    registry: Registry, lanes: Sequence[Lane], environ: Mapping[str, str] = os.environ
-) -> dict[str, list[str]]:
+def turns(registry: Registry, lanes: Sequence[Lane]) -> dict[str, list[str]]:
     """Each thing that only one lane can have at a time, with the lanes that want it, where there are several."""
     # Lanes that want the same are counted as one group, since a range can hold thousands of ports.
     groups: dict[_Wants, list[str]] = {}
@@ -23,7 +21,7 @@ def turns(
             wants = tuple(f"files {lane.workdir or '.'}/{pattern}" for pattern in lane.artifacts)
             groups.setdefault(wants, []).append(lane.name)
     if composed := [lane for lane in lanes if lane.compose]:
-        for wants, names in _compose_groups(registry, composed, environ):
+        for wants, names in _compose_groups(registry, composed):
             groups.setdefault(wants, []).extend(names)
 
     members = list(groups.values())
@@ -38,9 +36,7 @@ def turns(
     }
 
 
-def _compose_groups(
-    registry: Registry, lanes: Sequence[Lane], environ: Mapping[str, str]
-) -> Iterator[tuple[_Wants, list[str]]]:
+def _compose_groups(registry: Registry, lanes: Sequence[Lane]) -> Iterator[tuple[_Wants, list[str]]]:
     from dockerlanes.planning.compose_files import UNIQUE, ComposeFiles, UnreadableError, foreseen_variables
 
     files, root = ComposeFiles(), registry.root
@@ -59,7 +55,7 @@ def _compose_groups(
             if not lane.prepare and (missing := [path for path in paths if not path.is_file()]):
                 raise InputError(f"lanes.{lane.family}.compose: {missing[0]} is not a file")
             try:
-                everything = {**environ, **variables, "COMPOSE_PROJECT_NAME": UNIQUE}
+                everything = {**os.environ, **variables, "COMPOSE_PROJECT_NAME": UNIQUE}
                 wants = files.fixed(paths, root / (lane.workdir or "."), everything)
             except UnreadableError:
                 wants = [f"whatever {path} fixes" for path in lane.compose]

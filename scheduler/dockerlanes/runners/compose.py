@@ -15,17 +15,17 @@ from dockerlanes.engine.client import Json
 from dockerlanes.engine.containers import Container
 from dockerlanes.engine.images import tag_image
 from dockerlanes.errors import DockerlanesError, EngineError, SetupError
-from dockerlanes.runners import owned
+from dockerlanes.registry.problems import suggestion
+from dockerlanes.runners import owned, shim
 from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.compose_command import Compose, Replacement, literal
 from dockerlanes.runners.compose_logs import ServiceLogs, service_of
+from dockerlanes.runners.compose_states import addresses, crashed, health, is_ready
 from dockerlanes.runners.dock import Dock
 from dockerlanes.runners.processes import Host
-from dockerlanes.runners.services import address_variable, death
+from dockerlanes.runners.services import death
 
 _POLL_SECONDS = 0.05
-# Docker doubles its pause from 100 ms, so this many restarts take about a minute.
-_MOST_RESTARTS = 9
 
 
 @asynccontextmanager
@@ -57,6 +57,9 @@ class Stack:
         compose = Compose(self._attempt, self._host, self._attempt.lane, variables)
         try:
             model = await compose.model()
+            for name in self._attempt.lane.compose_one_shot:
+                if name not in (known := model.get("services") or {}):
+                    raise SetupError(f"compose-one-shot: there is no service {name}{suggestion(name, known)}")
             await self._bring_up(compose, model, await self._images(compose, model))
         except SetupError:
             # A command that failed because the attempt was cancelled is no error of the lane's.
@@ -72,7 +75,7 @@ class Stack:
         attempt = self._attempt
         try:
             if self._requested:
-                await self._keep_logs()
+                await self._review()
         except (DockerlanesError, OSError) as problem:
             attempt.fault(problem)
         self._logs.close()
@@ -165,34 +168,37 @@ class Stack:
 
     async def _until_healthy(self, containers: list[sweep.Resource], timeout: float) -> None:
         """`up --wait` would take a one-shot service that has exited 0 for a failure."""
-        deadline = anyio.current_time() + timeout
+        deadline, one_shots = anyio.current_time() + timeout, self._attempt.lane.compose_one_shot
         while True:
             found = [(service_of(each), await self._inspect(each)) for each in containers]
-            if not (pending := [name for name, details in found if not _is_ready(name, details)]):
+            pending = [name for name, details in found if not is_ready(name, details, name in one_shots)]
+            if not pending:
                 break
             if anyio.current_time() > deadline:
-                raise SetupError(f"service {pending[0]}: was not healthy within {format_duration(timeout)}")
+                raise SetupError(f"service {pending[0]}: was not ready within {format_duration(timeout)}")
             await anyio.sleep(_POLL_SECONDS * len(containers))
-        for name, details in found:
-            for port, bound in (details["NetworkSettings"]["Ports"] or {}).items():
-                if bound and port.endswith("/tcp"):
-                    host = (
-                        bound[0]["HostIp"] if bound[0]["HostIp"] not in ("", "0.0.0.0", "::") else "127.0.0.1"
-                    )
-                    address = f"{f'[{host}]' if ':' in host else host}:{bound[0]['HostPort']}"
-                    self.addresses.setdefault(address_variable(name, int(port.removesuffix("/tcp"))), address)
+        # Of replicas, the first has the last word.
+        for name, details in reversed(found):
+            self.addresses |= addresses(name, details)
 
-    async def _keep_logs(self) -> None:
-        attempt = self._attempt
-        verdict = attempt.aborted or attempt.verdict
+    async def _review(self) -> None:
+        """Completes the logs, spoils a pass beside a service that crashed, and shows what may explain a failure."""
+        attempt, states = self._attempt, []
         for container in await self._containers():
             await self._logs.complete(container)
-            if verdict and not verdict.passed and verdict.outcome != "cancelled":
-                # The lane's own processes may still be removing it.
-                with suppress(SetupError):
-                    state = (await self._inspect(container))["State"]
-                    if state["ExitCode"] or (state["Running"] and _health(state) != "healthy"):
-                        self._logs.show(container)
+            # The lane's own processes may still be removing it.
+            with suppress(SetupError):
+                states.append((container, (await self._inspect(container))["State"]))
+        verdict = attempt.aborted or attempt.verdict
+        for container, state in states:
+            if verdict and verdict.passed and crashed(state, shim.stopped_something(attempt)):
+                verdict = attempt.fault(
+                    SetupError(f"service {service_of(container)}: {death(state, 'while the lane ran')}")
+                )
+        if verdict and not verdict.passed and verdict.outcome != "cancelled":
+            for container, state in states:
+                if state["ExitCode"] or (state["Running"] and health(state) != "healthy"):
+                    self._logs.show(container)
 
     async def _take_down(self) -> None:
         """By label and at once. `down` would give each service ten seconds to save data that goes anyway."""
@@ -205,22 +211,3 @@ class Stack:
 
     async def _inspect(self, container: sweep.Resource) -> Json:
         return await Container(self._dock.engine, container.id).inspect()
-
-
-def _health(state: Json) -> str:
-    return str((state.get("Health") or {}).get("Status", "healthy"))
-
-
-def _is_ready(service: str, details: Json) -> bool:
-    """Raises where it never will be."""
-    state = details["State"]
-    if state["Restarting"] and details["RestartCount"] < _MOST_RESTARTS:
-        return False
-    if state["Restarting"] or not state["Running"]:
-        if state["ExitCode"]:
-            raise SetupError(f"service {service}: {death(state, 'before the lane began')}")
-        return True
-    if _health(state) == "unhealthy":
-        said = " ".join(state["Health"]["Log"][-1]["Output"].split())[-200:]
-        raise SetupError(f"service {service}: is unhealthy{f': {said}' if said else ''}")
-    return _health(state) == "healthy"

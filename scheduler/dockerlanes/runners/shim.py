@@ -69,6 +69,10 @@ def used_compose(activity: Activity) -> bool:
     return os.access(f"{_used(activity)}.projects", os.F_OK)
 
 
+def stopped_something(activity: Activity) -> bool:
+    return os.access(f"{_used(activity)}.stops", os.F_OK)
+
+
 def _read_projects(record: Path) -> set[str]:
     try:
         return set(record.read_text(errors="replace").split())
