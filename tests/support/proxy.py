@@ -8,9 +8,8 @@ import shutil
 import socket
 import tempfile
 import threading
-import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -47,6 +46,8 @@ class Fault:
     size: int = 0
     chance: float = 1
     hits: int = 0
+    # Ends the delay of a slow one early.
+    released: threading.Event = field(default_factory=threading.Event)
 
 
 class Proxy:
@@ -118,7 +119,7 @@ class Proxy:
                 while chunk := client.recv(1 << 16):
                     if line := _REQUEST.match(chunk):
                         current[0] = self._fault_for(b" ".join(line.groups()).decode())
-                        time.sleep(current[0].seconds if current[0].kind == "slow" else 0)
+                        current[0].released.wait(current[0].seconds if current[0].kind == "slow" else 0)
                     if current[0].kind == "error":
                         client.sendall(_ERROR)
                     if current[0].kind in ("drop", "error"):

@@ -46,7 +46,9 @@ class Activity:
         if isinstance(problem, OSError):
             message = f"{problem.strerror}: {problem.filename}" if problem.filename else str(problem)
             problem = StoreError(message) if problem.errno in _DISK_FULL else DockerlanesError(message)
-        verdict = error(problem)
+        # After a signal we may have stopped waiting for the engine, which is no error of the job's.
+        stop = self.aborted if isinstance(problem, EngineLostError) else None
+        verdict = stop if stop and stop.outcome == "cancelled" else error(problem)
         self.abort(verdict)
         if isinstance(problem, EngineLostError | StoreError):
             self.run.break_down(problem)
