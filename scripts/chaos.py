@@ -61,6 +61,7 @@ class Round:
         self.results = self.project.folder(self.mark)
         self.patience = patience
         self.engine = docker.APIClient(f"unix://{engine_socket()}", version="auto")
+        self.too_late = False
         self.volumes: set[str] = set()
         blows = (("SIGINT", "SIGTERM", "SIGHUP"), ("SIGKILL",), ("refuse", *KINDS))[number % 3]
         self.report = Report(number, self.random.choice(blows))
@@ -112,6 +113,7 @@ class Round:
 
     def send_signal(self) -> None:
         self.run.send_signal(signal.Signals[self.report.blow])
+        self.too_late = (self.results / "summary.json").exists()
         if self.random.random() < 0.3:
             time.sleep(self.random.random() * 0.3)
             self.run.send_signal(signal.Signals[self.report.blow])
@@ -201,11 +203,10 @@ class Round:
         problems += [f"{name} passed with no witness" for name in passed - witnessed]
         if {lane["name"] for lane in failures["lanes"] + failures["notRun"]} != set(LANES) - passed:
             problems.append("failures.json disagrees with the summary")
-        # One lane always fails. A signal may also come too late to matter.
+        # One lane always fails. A shell reports death by a signal as 128+n too.
         number = getattr(signal, report.blow, None)
-        if summary["status"] == "passed" or report.code not in (
-            (1, 128 + number, -number) if number else (1, 3)
-        ):
+        codes = [128 + number, -number, *[1] * self.too_late] if number else [1, 3]
+        if summary["status"] == "passed" or report.code not in codes:
             problems.append(f"the run is {summary['status']}, with exit {report.code}")
         if summary["leftovers"] and report.code == 1:
             problems.append("leftovers without exit 3")
@@ -230,6 +231,9 @@ def main() -> int:
     given = parser.parse_args()
     if not engine_socket():
         parser.error("the engine must be on a unix socket")
+    # A background job ignores these, and so would the schedulers until their runs begin.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     reports = []
     with ThreadPoolExecutor(given.jobs) as pool:
