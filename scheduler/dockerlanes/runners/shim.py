@@ -31,7 +31,7 @@ def _real(program: str, path: str) -> str:
 
 
 def _used(activity: Activity) -> str:
-    """Exists once the job has called `docker`. Beside it, `.projects` lists its Compose projects."""
+    """Exists once the job may have created something. Beside it, `.projects` lists its Compose projects."""
     return f"{activity.run.claim.docker_mark}-{activity.serial}"
 
 
