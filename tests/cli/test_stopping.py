@@ -225,3 +225,13 @@ def test_a_fault_of_our_own_stops_the_run_in_order(project, target):
     assert "in broken" in (project.folder() / "_crash.log").read_text()
     assert (project.summary()["status"], project.outcomes()["long"]) == ("failed", "cancelled")
     assert processes(project) == claims(project) == []
+
+
+def test_under_nohup_a_hang_up_is_ignored(project):
+    project.registry('[lanes.wait]\nrun = "touch running; until [ -e go ]; do sleep 0.02; done"')
+    run = project.start("all", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    await_files(project, "running")
+    run.send_signal(signal.SIGHUP)
+    project.write("go")
+    project.finish(run)
+    assert project.outcomes() == {"wait": "passed"}
