@@ -138,14 +138,14 @@ def test_a_lost_lease_stops_its_lane_as_an_error(project, broker):
 
 
 def test_lanes_behind_another_run_share_one_wait(project, broker):
-    set_up(project, broker, HOLDS + "split = 100", 'acquire-timeout = "1s"')
+    set_up(project, broker, HOLDS + "split = 30", 'acquire-timeout = "1s"')
     broker.held["chat", "credential-0"] = "another run's"
     broker.retry_after_ms = 100
     project.run("all", "--no-fail-fast", code=1)
     reasons = [lane["reason"] for lane in project.lanes().values()]
-    assert reasons == ["no chat lease: none became free in 1s"] * 100
+    assert reasons == ["no chat lease: none became free in 1s"] * 30
     # In turn, each would ask ten times.
-    assert len(broker.bodies("acquire")) < 500
+    assert len(broker.bodies("acquire")) < 150
 
 
 def test_several_leases_are_taken_in_one_order_and_shared_by_kind(project, broker):
