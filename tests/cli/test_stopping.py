@@ -180,9 +180,10 @@ def test_without_the_watchdog_the_next_command_clears_up_and_reads_a_cut_journal
     assert claims(project) == []
 
 
-def test_the_watchdog_needs_nothing_from_a_store_that_was_wiped(project, doomed):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_nothing_is_left_though_the_store_was_wiped_under_the_run(project, doomed, number):
     project.store.rename(project.root / "elsewhere")
-    doomed.kill()
+    doomed.send_signal(number)
     until(lambda: not processes(project) and not list(project.root.glob("tmp/dockerlanes-*")))
 
 

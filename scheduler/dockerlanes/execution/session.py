@@ -287,10 +287,11 @@ class _Session:
             run.claim.folder.glob(f"{run.claim.docker_mark.name}-*")
         )
         late_arrivals = stopped or (run.connected and run.connected.engine.unanswered)
+        # Once the store has been wiped, only the watchdog's search finds the private files.
+        self.left_nothing = not leftovers and not late_arrivals and run.claim.lock.exists()
         # With leftovers the claim stays, and the watchdog and later runs try again.
         for stuck in recovery.discard(run.claim, retry_later=bool(leftovers)):
             self._break_down(StoreError(f"cannot remove the {stuck}"))
-        self.left_nothing = not leftovers and not late_arrivals
         return summary
 
     def _end_event(self, leftovers: list[str]) -> RunEnded:
