@@ -1,6 +1,7 @@
 import signal
 
 from support import images
+from support.project import docker
 
 
 def test_outcomes_of_container_lanes(project, busybox):
@@ -114,3 +115,16 @@ def test_ctrl_c_stops_lanes_and_writes_results(project, busybox):
     project.finish(process, 130)
     assert project.outcomes() == {"long": "cancelled", "later": "not-run"}
     assert project.summary()["status"] == "interrupted"
+
+
+def test_a_lane_that_something_else_stops_does_not_pass(project, busybox):
+    project.registry(f"""
+        [lanes.polite]
+        image = "{busybox}"
+        run = "trap 'exit 0' TERM; echo running; sleep 600 & wait"
+    """)
+    run = project.start("all")
+    project.await_log("polite", "running")
+    docker("stop", *(name for _, name in project.in_docker()))
+    project.finish(run, 1)
+    assert project.lanes()["polite"]["status"] == 137

@@ -97,6 +97,8 @@ class ContainerLane:
         env = {"TINI_KILL_PROCESS_GROUP": "1"} | staging.lane_environment(attempt)
         config = launch.container_config(self._dock, attempt, lane, lane.image, env, self._services.network())
         config |= {"Cmd": [], "Healthcheck": {"Test": ["NONE"]}}
+        # For `docker stop` and an engine that shuts down: on TERM a lane might exit 0 and seem to have passed.
+        config["StopSignal"] = "SIGKILL"
         config["HostConfig"]["Init"] = lane.init is not False
         if lane.cache:
             project = checkout(attempt.run.registry.root)
