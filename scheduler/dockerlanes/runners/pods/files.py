@@ -85,6 +85,9 @@ class Files:
 
     async def collect(self) -> None:
         inbox = self._attempt.inbox
+        for place in self._attempt.login_places:
+            login = shlex.quote(f"{staging.HOME}/{place}")
+            await self._fetch(f"if [ -f {login} ]; then cat {login}; fi", self._attempt.conceal_login)
         await self._fetch(_PACK_ARTIFACTS, lambda archive: artifacts.unpack(archive, inbox))
         await self._fetch_matches(lambda archive: artifacts.unpack(archive, inbox, older=self._older))
 

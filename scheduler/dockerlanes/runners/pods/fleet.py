@@ -29,6 +29,7 @@ class Fleet:
         # The text of /etc/passwd and /etc/group in each image.
         self.accounts: dict[str, tuple[str, str]] = {}
         self.reading_accounts: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        self.room_freed = -math.inf
         self._run = run
         self._refusals: dict[str, str] = {}
         self._refusals_read = -math.inf
@@ -44,10 +45,9 @@ class Fleet:
         sweep.leave_mark(cluster_mark(run.claim), api.place)
         return cls(run, api)
 
-    @property
-    def holds_room(self) -> bool:
-        """Some pod of the run is on a node, and will make room when it ends."""
-        return any(status.is_placed(each.pod) for each in self.watch.sightings.values())
+    def held_room(self, since: float) -> bool:
+        """Some pod of the run has been on a node, and makes room by ending."""
+        return self.room_freed > since or any(status.is_placed(each.pod) for each in self.watch.sightings.values())
 
     async def refusal(self, job_uid: str) -> str | None:
         """Why the Job was not allowed a pod. Only an event tells, and one list serves all who ask."""

@@ -17,7 +17,7 @@ COMMAND_FILE = f"{CONTROL}/command"
 PROBE = f"{CONTROL}/probe"
 # The volume that becomes /workspace, before it hides the image's own.
 SEEDED = f"{CONTROL}/workspace"
-TOOLS = "sh, tar, head, find, ln, sleep, cp, cat and uname"
+TOOLS = "sh, tar, head, find, ln, mkdir, sleep, cp, cat and uname"
 
 
 def service_workspace(container: str) -> str:
@@ -34,7 +34,7 @@ exec 2>/dev/null
 trap : USR1
 trap 'exit 143' TERM
 until [ -e {CONTROL}/go-$1 ]; do sleep 1 & wait $!; done"""
-RELEASE = f": >{CONTROL}/go-$1 && kill -USR1 1"
+RELEASE = f"mkdir -p {CONTROL} && : >{CONTROL}/go-$1 && kill -USR1 1"
 
 # The command runs in the foreground, since a shell makes background jobs ignore SIGINT. The report is repeated
 # in case the node drops it as it rotates the log.

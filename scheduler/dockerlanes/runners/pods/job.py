@@ -20,6 +20,8 @@ from dockerlanes.runners.pods.fleet import Fleet
 from dockerlanes.runners.pods.spec import Blueprint
 from dockerlanes.store.claims import JOB_LABEL, LANE_LABEL, OWNER_LABEL, RUN_LABEL
 
+# How long a node may take to report that a container has ended.
+STATUS_LAG_SECONDS = 20.0
 _REFUSAL_POLL_SECONDS = 0.5
 _QUOTA_POLL_SECONDS = 5.0
 _QUOTA_RECOUNT_SECONDS = 0.2
@@ -140,13 +142,15 @@ class Job:
         if name := self._name:
             self._name = None
             del self._fleet.watch.sightings[name]
+            if status.is_placed(self.sighting.pod):
+                self._fleet.room_freed = anyio.current_time()
             # What cannot be removed now is tried again, and reported, when the run ends.
             with anyio.CancelScope(shield=True), suppress(EngineError):
                 await sweep.remove_job(self._api, name)
 
     async def _wait(self, read: Callable[[Json], status.Wait | None]) -> bool:
         """False where the time ran out only because the run's own pods fill the cluster."""
-        seen, wait = self.sighting, None
+        seen, wait, began = self.sighting, None, anyio.current_time()
         with anyio.move_on_after(self._patience):
             while wait := read(seen.pod):
                 self.check_present()
@@ -158,7 +162,7 @@ class Job:
                         self.check_present()
             return True
         assert wait
-        if wait.crowded and self._fleet.holds_room:
+        if wait.crowded and self._fleet.held_room(began):
             return False
         raise SetupError(f"the pod did not start within {format_duration(self._patience)}: {wait.reason}")
 

@@ -5,9 +5,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from dockerlanes.cluster import status
+from dockerlanes.cluster.api import RefusedError
 from dockerlanes.cluster.logs import Log
 from dockerlanes.errors import DockerlanesError, SetupError
 from dockerlanes.runners import staging
@@ -15,7 +17,7 @@ from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.pods import holder, spec, users
 from dockerlanes.runners.pods.files import Files
 from dockerlanes.runners.pods.fleet import Fleet
-from dockerlanes.runners.pods.job import Job, PodLostError
+from dockerlanes.runners.pods.job import STATUS_LAG_SECONDS, Job, PodLostError
 from dockerlanes.runners.pods.layout import LANE, SEEDER, waves
 from dockerlanes.runners.pods.sidecars import Sidecars
 from dockerlanes.runners.protocol import Exit, error
@@ -102,7 +104,7 @@ class PodLane:
                     wave.gate, [each for later in self._waves for each in later.members]
                 )
             if wave.gate != LANE:
-                await files.release(wave.gate)
+                await self._pass_gate(wave.gate)
         loop = asyncio.get_running_loop()
         report = holder.Report(
             attempt.output.write, lambda ended: loop.call_soon_threadsafe(self._end, ended)
@@ -111,8 +113,22 @@ class PodLane:
         log = Log(self._fleet.api, job.pod_name, LANE, report.feed, attempt.output.note)
         self._spawn(lambda: self._follow(log))
         self._spawn(lambda: self._notice_death(log))
-        await files.release(LANE)
+        await anyio.lowlevel.checkpoint()
+        # Once the command may be running, it must be stopped in order and its artifacts kept.
+        with anyio.CancelScope(shield=True):
+            await files.release(LANE)
         self._released = True
+
+    async def _pass_gate(self, gate: str) -> None:
+        job = self._job
+        try:
+            await self._files.release(gate)
+        except (SetupError, RefusedError):
+            # A gate that opens takes the command that opened it along.
+            with anyio.move_on_after(STATUS_LAG_SECONDS):
+                await job.sighting.until(lambda: job.ending(gate))
+            if (job.ending(gate) or {}).get("exitCode") != 0:
+                raise
 
     def _end(self, ended: Exit) -> None:
         self._exit = self._exit or ended

@@ -15,7 +15,7 @@ from dockerlanes.runners import readiness
 from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.pods import holder
 from dockerlanes.runners.pods.files import Files
-from dockerlanes.runners.pods.job import Job, PodLostError
+from dockerlanes.runners.pods.job import STATUS_LAG_SECONDS, Job, PodLostError
 from dockerlanes.runners.pods.layout import Member, Wave
 from dockerlanes.runners.pods.spec import one_shot_limit
 from dockerlanes.runners.services import death, show_service_log
@@ -25,8 +25,6 @@ from dockerlanes.store.logs import Output
 Spawn = Callable[[Callable[[], Awaitable[None]]], None]
 _CHECK_PAUSE_SECONDS = 0.1
 _LAST_LOG_SECONDS = 5.0
-# How long a node may take to report that a container has ended.
-_STATUS_LAG_SECONDS = 10.0
 
 
 class _Sidecar:
@@ -74,7 +72,7 @@ class Sidecars:
             if not sidecar.member.service.one_shot:
                 container = sidecar.member.container
                 if not await self._job.answers(container):
-                    with anyio.move_on_after(_STATUS_LAG_SECONDS):
+                    with anyio.move_on_after(STATUS_LAG_SECONDS):
                         await self._job.sighting.until(partial(self._job.ending, container))
                 await self._check_alive(sidecar)
 

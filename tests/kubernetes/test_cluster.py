@@ -1,0 +1,321 @@
+"""What only a cluster can do to a lane."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import anyio
+import psutil
+import pytest
+
+from support import cluster, images
+from support.project import until
+
+pytestmark = [pytest.mark.kubernetes, pytest.mark.docker]
+WAIT_FOR_GO = "until [ -e /tmp/go ]; do sleep 0.2; done"
+
+
+def waits(project):
+    events = [
+        json.loads(line)
+        for journal in project.store.glob("*/events.jsonl")
+        for line in journal.read_text().splitlines(keepends=True)
+        if line.endswith("\n")
+    ]
+    return [each["reason"] for each in events if "lane" in each and each.get("reason")]
+
+
+def kill_with_watchdog(project, process):
+    """As if the machine had vanished. The watchdog is known by this project's own folder."""
+    for each in psutil.process_iter(["cmdline"]):
+        words = each.info["cmdline"] or []
+        if "dockerlanes-watchdog" in words and str(project.root) in words:
+            each.kill()
+    process.kill()
+    process.communicate()
+
+
+def test_the_spec_holds_limits_and_no_secret_and_the_job_owns_the_secret(project, namespace, image, tmp_path):
+    (tmp_path / ".login").write_text("file-secret-value")
+    project.registry(f"""
+        [settings.kubernetes.pod]
+        volumes = [{{ name = "extra", emptyDir = {{}} }}]
+        [[settings.kubernetes.pod.containers]]
+        name = "lane"
+        resources.requests = {{ cpu = 0.01, memory = "1Mi" }}
+        volumeMounts = [{{ name = "extra", mountPath = "/extra" }}]
+        [providers.p]
+        credentials = ["API_KEY"]
+        files = ["~/.login"]
+        [lanes.a]
+        image = "{image}"
+        providers = ["p"]
+        memory = "64m"
+        prepare = 'echo FETCHED=prepared-value >> "$LANE_ENV"'
+        run = '''
+        test -d /extra; test ! -e /var/run/secrets
+        echo "sizes ${{#API_KEY}} ${{#FETCHED}} $(wc -c < ~/.login)"; {WAIT_FOR_GO}'''
+    """)
+    # No engine listens there, and a reference needs none.
+    env = {"API_KEY": "variable-secret", "HOME": str(tmp_path), "DOCKER_HOST": f"unix://{tmp_path}/none"}
+    process = project.start("all", env=env)
+    project.await_log("a", "sizes 15 14 17")
+    job, pod, secret = namespace.get("jobs,pods,secrets")
+    namespace.touch("a", "/tmp/go")
+    project.finish(process)
+    assert not any(value in json.dumps([job, pod]) for value in ("-secret", "prepared-value"))
+    assert [owner["uid"] for owner in secret["metadata"]["ownerReferences"]] == [job["metadata"]["uid"]]
+    assert pod["spec"]["containers"][0]["resources"] == {
+        "limits": {"memory": str(64 << 20)},
+        "requests": {"cpu": "10m", "memory": str(64 << 20)},
+    }
+
+
+def test_a_built_image_runs_by_digest_and_a_given_one_needs_no_docker(project, namespace, busybox, tmp_path):
+    project.write("image/Dockerfile", f"FROM {busybox}\nENV BUILT=here\n")
+    project.registry("""
+        [images.ours]
+        context = "image"
+        [lanes.a]
+        image = "ours"
+        run = 'echo "$BUILT $LANE_IMAGE_OURS"'
+    """)
+    project.run("all")
+    word, reference = project.log("a").split()
+    assert word == "here"
+    assert reference.startswith(f"{cluster.REPOSITORY}@sha256:")
+    project.run("all", "--image", f"ours={reference}", env={"DOCKER_HOST": f"unix://{tmp_path}/none"})
+    assert project.log("a") == f"here {reference}\n"
+
+
+def test_a_deleted_or_evicted_pod_is_an_error_and_is_tried_again(project, namespace, image):
+    project.registry(f"""
+        [lanes.pod]
+        image = "{image}"
+        matrix = {{ fate = ["deleted", "evicted"] }}
+        run = "trap 'exit 0' TERM; echo began; [ $LANE_ATTEMPT = 2 ] || {{ sleep 600 & wait; }}"
+    """)
+    process = project.start("all")
+    project.await_log("pod-deleted", "began")
+    project.await_log("pod-evicted", "began")
+    pods = {each["metadata"]["labels"]["dockerlanes.lane"]: each["metadata"]["name"] for each in namespace.get("pods")}
+    namespace.kubectl("delete", "pod", pods["pod-deleted"], "--wait=false")
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pods["pod-evicted"]}}
+    path = f"/api/v1/namespaces/{namespace.name}/pods/{pods['pod-evicted']}/eviction"
+    namespace.kubectl("create", "--raw", path, "-f", "-", text=json.dumps(eviction))
+    project.finish(process)
+    for name, lane in project.lanes().items():
+        assert [each["outcome"] for each in lane["attempts"]] == ["error", "passed"]
+        assert f"the pod was {name.removeprefix('pod-')}" in lane["attempts"][0]["reason"]
+
+
+def test_what_can_never_run_is_a_clear_error(project, namespace, image):
+    project.registry(f"""
+        [settings]
+        fail-fast = false
+        [templates.t]
+        image = "{image}"
+        run = "true"
+        [lanes.absent]
+        extends = "t"
+        image = "{cluster.REPOSITORY}:absent"
+        [lanes.absent-service]
+        extends = "t"
+        services.db.image = "{cluster.REPOSITORY}:absent"
+        [lanes.toolless]
+        extends = "t"
+        image = "{cluster.published(images.toolless())}"
+        [lanes.nobody]
+        extends = "t"
+        user = "ghost"
+    """)
+    project.run("all", code=1)
+    reasons = {name: lane["reason"] for name, lane in project.lanes().items()}
+    assert set(project.outcomes().values()) == {"error"}
+    assert reasons["absent"].startswith(f"cannot pull {cluster.REPOSITORY}:absent")
+    assert reasons["absent-service"].startswith("service db: cannot pull")
+    assert reasons["toolless"].startswith("on Kubernetes the image needs sh, tar")
+    assert reasons["nobody"] == "the image has no user 'ghost'"
+
+
+def test_a_pod_that_fits_no_node_ends_in_the_stated_time(project, namespace, image):
+    project.registry(f"""
+        [settings.kubernetes]
+        start-timeout = "6s"
+        [lanes.huge]
+        image = "{image}"
+        cpus = 4000
+        run = "true"
+    """)
+    project.run("all", code=1)
+    lane = project.lanes()["huge"]
+    assert lane["outcome"] == "error"
+    assert lane["reason"].startswith("the pod did not start within 6s: waiting for a node")
+    assert "Insufficient cpu" in lane["reason"]
+    assert lane["elapsedSeconds"] < 6
+
+
+def test_a_lane_waits_for_room_that_the_run_itself_holds(project, namespace, image):
+    node = namespace.get("nodes")[0]
+    project.registry(f"""
+        [settings.kubernetes]
+        start-timeout = "15s"
+        pod.nodeSelector."kubernetes.io/hostname" = "{node["metadata"]["labels"]["kubernetes.io/hostname"]}"
+        [lanes.a]
+        image = "{image}"
+        split = 2
+        cpus = {int(node["status"]["capacity"]["cpu"]) * 0.51}
+        run = "echo began; {WAIT_FOR_GO}"
+    """)
+    process = project.start("all")
+    project.await_log("a-*", "began")
+    first = next(name for name in ("a-0", "a-1") if "began" in project.log(name))
+    second = "a-1" if first == "a-0" else "a-0"
+    until(lambda: sum("Insufficient cpu" in reason for reason in waits(project)) > 1)
+    namespace.touch(first, "/tmp/go")
+    project.await_log(second, "began")
+    namespace.touch(second, "/tmp/go")
+    project.finish(process)
+    assert len(project.lanes()[second]["attempts"]) == 1
+
+
+def test_a_watch_that_has_expired_learns_what_it_missed(namespace, monkeypatch):
+    from dockerlanes.cluster.api import Api
+    from dockerlanes.cluster.watch import Sighting, Watch
+
+    async def resume():
+        watch = Watch(await Api.connect(None, None, 60), "dockerlanes.job")
+        missed = watch.sightings["job"] = Sighting()
+        missed.see({"metadata": {"uid": "deleted meanwhile"}})
+        watch._version = "1"
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(watch.run_forever)
+            await missed.until(lambda: missed.gone)
+            tasks.cancel_scope.cancel()
+        return int(watch._version)
+
+    monkeypatch.setenv("KUBECONFIG", str(namespace.kubeconfig))
+    assert anyio.run(resume) > 1
+
+
+def test_a_missing_permission_is_named_before_anything_starts(project, namespace, image):
+    role = cluster.documented_role()
+    role["rules"] = [rule for rule in role["rules"] if rule["resources"] != ["pods/log"]]
+    namespace.apply(role)
+    project.registry(f'[lanes.a]\nimage = "{image}"\nrun = "true"')
+    assert f"missing permissions in the namespace {namespace.name}: get pods/log" in project.run("all", code=3).err
+    assert project.outcomes() == {"a": "not-run"}
+
+
+def test_a_full_quota_is_waited_out_and_one_too_small_is_an_error(project, namespace, image):
+    namespace.quota(pods="1", **{"limits.memory": "1Gi"})
+    project.registry(f"""
+        [settings]
+        fail-fast = false
+        [lanes.fits]
+        image = "{image}"
+        split = 2
+        memory = "64m"
+        run = "echo began"
+        [lanes.huge]
+        image = "{image}"
+        memory = "2g"
+        run = "true"
+    """)
+    project.run("all", code=1)
+    assert project.outcomes() == {"fits-0": "passed", "fits-1": "passed", "huge": "error"}
+    assert "the whole quota is limits.memory=1Gi" in project.lanes()["huge"]["reason"]
+    assert "waiting for the quota (pods=1)" in waits(project)
+
+
+def test_fail_fast_withdraws_a_lane_that_still_waits(project, namespace, image):
+    namespace.quota(pods="1")
+    project.registry(f"""
+        [lanes.a]
+        image = "{image}"
+        split = 2
+        run = "exit 1"
+    """)
+    project.run("all", code=1)
+    assert sorted(project.outcomes().values()) == ["cancelled", "failed"]
+
+
+def start_sleeper(project, image, settings=""):
+    project.registry(f'{settings}\n[lanes.a]\nimage = "{image}"\nrun = "echo began; sleep 600"')
+    process = project.start("all")
+    project.await_log("a", "began")
+    return process
+
+
+def test_the_watchdog_clears_the_cluster_after_sigkill(project, namespace, image):
+    process = start_sleeper(project, image)
+    os.kill(process.pid, signal.SIGKILL)
+    process.communicate()
+    until(lambda: not list(project.store.glob(".live/*")))
+    assert not namespace.left()
+
+
+def test_clean_clears_the_cluster_though_the_results_are_gone(project, namespace, image):
+    kill_with_watchdog(project, start_sleeper(project, image))
+    shutil.rmtree(project.store)
+    assert len(namespace.left()) == 3
+    project.run("clean")
+    assert not namespace.left()
+
+
+def test_the_cluster_itself_clears_up_after_a_machine_that_vanished(project, namespace, image):
+    settings = '[settings]\nlane-timeout = "100s"\ncleanup-timeout = "1s"\nkubernetes.start-timeout = "100s"'
+    kill_with_watchdog(project, start_sleeper(project, image, settings))
+    (job,) = namespace.get("jobs")
+    assert 100 < job["spec"]["activeDeadlineSeconds"] < 500
+    # Instead of waiting for the deadline, bring it forward.
+    namespace.kubectl("patch", "job", job["metadata"]["name"], "-p", '{"spec": {"activeDeadlineSeconds": 1}}')
+    until(lambda: not namespace.left())
+
+
+@pytest.mark.alone
+def test_a_restarted_api_server_loses_and_repeats_nothing(project, namespace, image):
+    folder = Path(cluster.KUBECONFIG).parents[1]
+    if not (folder / "cluster-state/api.pid").exists():
+        pytest.skip("only the API server of scripts/cluster.sh can be restarted")
+    project.registry(f"""
+        [lanes.counts]
+        image = "{image}"
+        run = 'n=0; until [ -e /tmp/go ]; do n=$((n + 1)); echo $n; echo same; sleep 0.02; done; echo "end $n"'
+        [lanes.later]
+        image = "{image}"
+        stage = "final"
+        run = "true"
+    """)
+    process = project.start("all")
+    project.await_log("counts", "20\n")
+    subprocess.run([cluster.ROOT / "scripts/cluster.sh", "restart-api", folder], check=True)
+    namespace.touch("counts", "/tmp/go")
+    project.finish(process)
+    assert project.outcomes() == {"counts": "passed", "later": "passed"}
+    total = int(project.log("counts").split()[-1])
+    assert project.log("counts") == "".join(f"{n + 1}\nsame\n" for n in range(total)) + f"end {total}\n"
+
+
+def requests_for_pods(verb):
+    """What the API server has counted, for pods in any one namespace."""
+    kind = "apiserver_longrunning_requests{" if verb == "WATCH" else "apiserver_request_total{"
+    wanted = ('resource="pods"', 'subresource=""', f'verb="{verb}"', 'scope="namespace"')
+    lines = cluster.kubectl("get", "--raw", "/metrics").splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(kind) and all(w in line for w in wanted))
+
+
+@pytest.mark.alone
+def test_sixty_lanes_run_at_once_on_one_watch(project, namespace, image):
+    project.registry(f'[lanes.a]\nimage = "{image}"\nsplit = 60\nrun = "echo began; exec sleep 600"')
+    watches, lists = requests_for_pods("WATCH"), requests_for_pods("LIST")
+    process = project.start("all", "-j", 60, stderr=subprocess.DEVNULL)
+    until(lambda: sum("began" in log.read_text() for log in project.store.glob("*/a-*.log")) == 60, 240)
+    assert requests_for_pods("WATCH") - watches == 1
+    assert requests_for_pods("LIST") - lists < 10
+    process.send_signal(signal.SIGINT)
+    project.finish(process, 130)
+    assert list(project.outcomes().values()) == ["cancelled"] * 60
