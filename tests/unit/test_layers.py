@@ -26,7 +26,7 @@ def importers_of(prefix):
         ("kubernetes", {"cluster"}),
         ("typer", {"cli"}),
         ("dockerlanes.cli", {"cli", "__main__.py"}),
-        ("dockerlanes.execution", {"execution", "cli"}),
+        ("dockerlanes.execution", {"execution", "cleaning", "cli"}),
     ],
 )
 def test_a_layer_is_imported_only_from_above(module, allowed):

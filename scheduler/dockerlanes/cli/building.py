@@ -31,7 +31,7 @@ def build(
     names: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[NAME]...",
+            metavar="NAME",
             help="Images, packages, or lanes whose needs to build.",
             autocompletion=lane_names,
         ),

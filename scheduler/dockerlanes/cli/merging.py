@@ -28,7 +28,7 @@ _MOST_LISTED = 50
 @with_flags("run_id", "log_dir", "timings", "timings_file", "allow_failures")
 def merge(
     flags: Flags,
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Runs, or folders of downloaded runs.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="Runs, or folders of downloaded runs.")],
     plan: Annotated[Path, typer.Option(metavar="FILE", help="The plan that the runs carried out.")],
 ) -> None:
     """Join the runs of a plan's shards into one run with one verdict.

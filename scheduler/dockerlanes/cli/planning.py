@@ -22,7 +22,7 @@ def plan(
     flags: Flags,
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="Lanes, groups or globs.", autocompletion=lane_names),
+        typer.Argument(metavar="NAME", help="Lanes, groups or globs.", autocompletion=lane_names),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
     shards: Annotated[int | None, typer.Option(metavar="N", help="Split the lanes over N machines.")] = None,

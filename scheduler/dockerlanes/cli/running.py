@@ -39,7 +39,7 @@ def run(
     flags: Flags,
     names: Annotated[
         list[str],
-        typer.Argument(metavar="NAME...", help="Lanes, groups or globs.", autocompletion=lane_names),
+        typer.Argument(metavar="NAME", help="Lanes, groups or globs.", autocompletion=lane_names),
     ],
 ) -> None:
     """Run the lanes that are named.
@@ -56,7 +56,7 @@ def run(
 @with_flags(*RUN_FLAGS, "plan")
 def rerun(
     flags: Flags,
-    run: Annotated[str, typer.Argument(metavar="[RUN]", help="A run's id, folder or summary.")] = "latest",
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, folder or summary.")] = "latest",
     only_print: Annotated[bool, typer.Option("--print", help="Only print the commands.")] = False,
 ) -> None:
     """Run each lane of a run that is not known to have passed.

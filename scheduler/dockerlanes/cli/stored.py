@@ -71,7 +71,7 @@ def logs(
         ),
     ],
     run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help=f"{RUN_HELP} By default the newest that has LANE.")
+        str | None, typer.Argument(metavar="RUN", help=f"{RUN_HELP} By default the newest that has LANE.")
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until it ends.")] = False,
     service: Annotated[
@@ -115,7 +115,7 @@ def _pour(chunks: Iterable[bytes]) -> None:
 @with_flags()
 def report(
     flags: Flags,
-    run: Annotated[str, typer.Argument(metavar="[RUN]", help=RUN_HELP)] = "latest",
+    run: Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)] = "latest",
     form: Annotated[
         Literal["html", "junit", "markdown"],
         typer.Option("--format", case_sensitive=False, help="What to print."),

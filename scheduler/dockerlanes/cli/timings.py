@@ -25,7 +25,7 @@ from dockerlanes.store.timings import Timings, read_timings
 @with_flags("timings_file")
 def timings(
     flags: Flags,
-    run: Annotated[str, typer.Argument(metavar="[RUN]", help=f"{RUN_HELP} Or a timings file.")] = "latest",
+    run: Annotated[str, typer.Argument(metavar="RUN", help=f"{RUN_HELP} Or a timings file.")] = "latest",
     compare: Annotated[
         str | None, typer.Option(metavar="RUN", help="An earlier run to set beside it.")
     ] = None,

@@ -60,6 +60,7 @@ class PlainDisplay:
         ended = len(record.results) + len(record.not_run)
         waiting = len(record.selected) - ended - len(record.running)
         status = f"{ended}/{len(record.selected)} ended, {len(record.running)} running, {waiting} waiting"
+        status += f", {len(record.building)} building" if record.building else ""
         lines = [narration.stamped(record, at, "status", status)]
         for name, began in active[:_STATUS_ROWS]:
             doing = one_line(record.waiting.get(name) or self._view.last_line(name))[:_STATUS_LAST_LINE]

@@ -95,7 +95,8 @@ def counts(summary: Summary) -> dict[str, int]:
 
 
 def tally(summary: Summary) -> str:
-    return spell_counts(counts(summary)) or "no lanes"
+    builds = sum(":" in phase.name for phase in summary.phases)
+    return spell_counts(counts(summary)) or (counted(builds, "build") if builds else "no lanes")
 
 
 def spell_counts(by_outcome: dict[str, int]) -> str:
