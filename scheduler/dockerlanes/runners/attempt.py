@@ -129,8 +129,8 @@ class Attempt(Activity):
 
     @contextmanager
     def waiting(self, reason: str) -> Iterator[None]:
-        """Time that does not count as the lane's own. The status shows the reason."""
-        self.run.emit(LaneWaiting(lane=self.lane.name, reason=self.run.masker.text(reason)))
+        """Time that does not count as the lane's own. The status shows the reason, unless it is empty."""
+        self.run.emit(LaneWaiting(lane=self.lane.name, reason=self.run.masker.text(reason) or None))
         since = time.monotonic()
         try:
             yield
