@@ -175,7 +175,8 @@ def test_without_the_watchdog_the_next_command_clears_up_and_reads_a_cut_journal
     with (project.folder("doomed") / "events.jsonl").open("a") as journal:
         journal.write('{"event": "attempt-en')
     assert "sleep 600" in processes(project)
-    assert "is cut or damaged" in project.run(*command).err
+    no_engine = {"DOCKER_HOST": f"unix://{project.root.parent}/none.sock"}
+    assert "is cut or damaged" in project.run(*command, env=no_engine).err
     assert_recovered(project)
     assert claims(project) == []
 

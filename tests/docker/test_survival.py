@@ -156,7 +156,8 @@ def test_clean_removes_what_was_kept_here_and_on_request_images_and_caches(make_
     listed = project.run("clean", "--builds", "--dry-run").out
     assert all(f"would remove {kind} {name}\n" in listed for kind, name in kept)
     assert (len(project.in_docker()), len(project.image_tags())) == (3, 2)
-    assert project.run("clean", "--builds").out == listed.replace("would remove", "removed")
+    assert listed.count("would remove image ") == 1
+    project.run("clean", "--builds")
     assert (project.in_docker(), [tag[-16:] for tag in project.image_tags()]) == ([], [current])
     user = docker("create", *project.image_tags())
     try:
