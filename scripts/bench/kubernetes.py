@@ -57,7 +57,9 @@ def measure(image: str, crowd: int) -> tuple[float, float]:
     for kind, keys in kinds.items():
         span, _, cpu = _run(image, keys, _IN_A_ROW, 1)
         each, each_cpu = span / _IN_A_ROW, (cpu - base_cpu) / (_IN_A_ROW - 1)
-        print(f"| {kind} | {each:.1f} s a lane, {each_cpu * 1000:.0f} ms of the scheduler's CPU |", flush=True)
+        print(
+            f"| {kind} | {each:.1f} s a lane, {each_cpu * 1000:.0f} ms of the scheduler's CPU |", flush=True
+        )
     if crowd:
         _, took, _ = _run(image, "", crowd, crowd)
         print(f"| {crowd} lanes at once | {took:.1f} s, or {took / crowd:.2f} s a lane |")
@@ -76,7 +78,9 @@ def predict(cost: float, cpu: float) -> None:
             for suite in suites:
                 limits = suite.limits | {LANE_SLOTS: slots, WEIGHT_POOL: slots}
                 jobs = [replace(job, estimate=job.estimate * _SUITE_SCALE) for job in suite.jobs]
-                durations = {name: seconds * _SUITE_SCALE + extra for name, seconds in suite.durations.items()}
+                durations = {
+                    name: seconds * _SUITE_SCALE + extra for name, seconds in suite.durations.items()
+                }
                 ordered, _ = prioritise(jobs, limits, "auto")
                 spans.append(simulate(ordered, limits, stagger=gap, durations=durations).makespan)
             figures.append(mean(spans))

@@ -126,7 +126,11 @@ def test_files_go_in_and_come_out_for_any_user(project, reference, busybox):
     for lane, uid in (("root", 0), ("named", 1000)):
         assert project.log(lane).startswith(f"{uid}\nbaked\nstate\npackage\n")
         folder = project.artifacts(lane)
-        assert {str(path.relative_to(folder)) for path in folder.rglob("*")} == {"big é", "e2e", "e2e/new.xml"}
+        assert {str(path.relative_to(folder)) for path in folder.rglob("*")} == {
+            "big é",
+            "e2e",
+            "e2e/new.xml",
+        }
         assert (folder / "big é").read_text() == "x" * 3_000_000
 
 

@@ -101,7 +101,10 @@ def test_a_deleted_or_evicted_pod_is_an_error_and_is_tried_again(project, namesp
     process = project.start("all")
     project.await_log("pod-deleted", "began")
     project.await_log("pod-evicted", "began")
-    pods = {each["metadata"]["labels"]["dockerlanes.lane"]: each["metadata"]["name"] for each in namespace.get("pods")}
+    pods = {
+        each["metadata"]["labels"]["dockerlanes.lane"]: each["metadata"]["name"]
+        for each in namespace.get("pods")
+    }
     namespace.kubectl("delete", "pod", pods["pod-deleted"], "--wait=false")
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pods["pod-evicted"]}}
     path = f"/api/v1/namespaces/{namespace.name}/pods/{pods['pod-evicted']}/eviction"
@@ -206,7 +209,10 @@ def test_a_missing_permission_is_named_before_anything_starts(project, namespace
     role["rules"] = [rule for rule in role["rules"] if rule["resources"] != ["pods/log"]]
     namespace.apply(role)
     project.registry(f'[lanes.a]\nimage = "{image}"\nrun = "true"')
-    assert f"missing permissions in the namespace {namespace.name}: get pods/log" in project.run("all", code=3).err
+    assert (
+        f"missing permissions in the namespace {namespace.name}: get pods/log"
+        in project.run("all", code=3).err
+    )
     assert project.outcomes() == {"a": "not-run"}
 
 
@@ -305,7 +311,9 @@ def requests_for_pods(verb):
     kind = "apiserver_longrunning_requests{" if verb == "WATCH" else "apiserver_request_total{"
     wanted = ('resource="pods"', 'subresource=""', f'verb="{verb}"', 'scope="namespace"')
     lines = cluster.kubectl("get", "--raw", "/metrics").splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith(kind) and all(w in line for w in wanted))
+    return sum(
+        float(line.split()[-1]) for line in lines if line.startswith(kind) and all(w in line for w in wanted)
+    )
 
 
 @pytest.mark.alone

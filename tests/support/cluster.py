@@ -44,7 +44,9 @@ def published(image):
 
 @cache
 def _server():
-    return json.loads(kubectl("config", "view", "--minify", "--flatten", "-o", "json"))["clusters"][0]["cluster"]
+    return json.loads(kubectl("config", "view", "--minify", "--flatten", "-o", "json"))["clusters"][0][
+        "cluster"
+    ]
 
 
 class Namespace:
@@ -96,7 +98,9 @@ class Namespace:
         return json.loads(self.kubectl("get", kinds, "-o", "json", *arguments))["items"]
 
     def quota(self, **hard):
-        self.apply({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}})
+        self.apply(
+            {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}}
+        )
         until(lambda: self.get("resourcequotas")[0].get("status", {}).get("used"))
 
     def left(self):

@@ -30,7 +30,9 @@ def test_a_log_that_breaks_anywhere_resumes_with_nothing_lost_or_repeated(seed):
     replay, got = Replay(), b""
     for last in [False] * 15 + [True]:
         since = (replay.resume() or "").removesuffix("Z")
-        served = b"".join(f"{at}.{rest:03}000000Z ".encode() + text for at, rest, text in lines if at >= since)
+        served = b"".join(
+            f"{at}.{rest:03}000000Z ".encode() + text for at, rest, text in lines if at >= since
+        )
         served = served if last else served[: rng.randrange(700)]
         got += b"".join(map(replay.feed, pieces(rng, served)))
     assert got == b"".join(text for _, _, text in lines)

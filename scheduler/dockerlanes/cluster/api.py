@@ -20,9 +20,10 @@ from tenacity import AsyncRetrying, retry_if_exception, wait_exponential
 from dockerlanes.errors import EngineError, EngineLostError, InputError
 
 try:
-    from kubernetes import client, config
     from kubernetes.stream.ws_client import create_websocket
     from websocket import WebSocket, WebSocketBadStatusException, WebSocketException
+
+    from kubernetes import client, config
 except ImportError as missing:
     raise InputError(
         "the runner kubernetes needs the optional extra: pip install 'dockerlanes[kubernetes]'"

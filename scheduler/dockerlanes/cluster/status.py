@@ -23,6 +23,8 @@ class Wait:
     hopeless: bool = False
     # It lacks only room that other pods have taken.
     crowded: bool = False
+    # Every pod passes through it.
+    routine: bool = False
 
 
 def _condition(pod: Json, kind: str) -> Json:
@@ -69,7 +71,7 @@ def wait_for_node(pod: Json) -> Wait | None:
     if is_placed(pod):
         return None
     if not (message := _condition(pod, "PodScheduled").get("message")):
-        return Wait("waiting for a node")
+        return Wait("waiting for a node", routine=True)
     problem, _, preemption = message.partition(" preemption: ")
     # Where no node would do even if it were empty, the scheduler says so of every one.
     full = re.search("Insufficient|Too many pods", problem) and (
@@ -94,7 +96,11 @@ def wait_for_container(pod: Json, name: str) -> Wait | None:
         # The Secret is made just after the Job, and a node can be quicker.
         misconfigured = reason == "CreateContainerConfigError" and "secret" not in message
         return Wait(f"{reason}: {message}", hopeless=reason in _HOPELESS or misconfigured)
-    return Wait("pulling images and starting the pod")
+    if pod["status"].get("phase") == "Failed":
+        early = (each["name"] for each in pod["spec"].get("initContainers", ()))
+        failed = [each for each in early if (ending(pod, each) or {}).get("exitCode")]
+        return Wait(f"the pod failed as it started, in {', '.join(failed) or name}", hopeless=True)
+    return Wait("pulling images and starting the pod", routine=True)
 
 
 def wait_for_quota(refusal: str) -> Wait:

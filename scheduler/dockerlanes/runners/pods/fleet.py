@@ -47,7 +47,9 @@ class Fleet:
 
     def held_room(self, since: float) -> bool:
         """Some pod of the run has been on a node, and makes room by ending."""
-        return self.room_freed > since or any(status.is_placed(each.pod) for each in self.watch.sightings.values())
+        return self.room_freed > since or any(
+            status.is_placed(each.pod) for each in self.watch.sightings.values()
+        )
 
     async def refusal(self, job_uid: str) -> str | None:
         """Why the Job was not allowed a pod. Only an event tells, and one list serves all who ask."""

@@ -33,7 +33,7 @@ WAIT = f"""[ $$ = 1 ] || exit 1
 exec 2>/dev/null
 trap : USR1
 trap 'exit 143' TERM
-until [ -e {CONTROL}/go-$1 ]; do sleep 1 & wait $!; done"""
+until [ -e {CONTROL}/go-$1 ]; do sleep 1 & wait $! || :; done"""
 RELEASE = f"mkdir -p {CONTROL} && : >{CONTROL}/go-$1 && kill -USR1 1"
 
 # The command runs in the foreground, since a shell makes background jobs ignore SIGINT. The report is repeated

@@ -22,6 +22,9 @@ from dockerlanes.store.claims import JOB_LABEL, LANE_LABEL, OWNER_LABEL, RUN_LAB
 
 # How long a node may take to report that a container has ended.
 STATUS_LAG_SECONDS = 20.0
+# Every pod waits a little. That is not the lane's time, but it is no news either.
+UNSPOKEN = ""
+_ROUTINE_SECONDS = 5.0
 _REFUSAL_POLL_SECONDS = 0.5
 _QUOTA_POLL_SECONDS = 5.0
 _QUOTA_RECOUNT_SECONDS = 0.2
@@ -156,7 +159,12 @@ class Job:
                 self.check_present()
                 if wait.hopeless:
                     raise SetupError(wait.reason)
-                with self._attempt.waiting(wait.reason):
+                speaks_at = began + _ROUTINE_SECONDS * wait.routine
+                quiet = anyio.current_time() < speaks_at
+                with (
+                    self._attempt.waiting(UNSPOKEN if quiet else wait.reason),
+                    anyio.CancelScope(deadline=speaks_at if quiet else math.inf),
+                ):
                     while read(seen.pod) == wait:
                         await seen.next()
                         self.check_present()
@@ -170,7 +178,7 @@ class Job:
         """Returns once the Job has a pod. The Job's own retries would back off for minutes, under its deadline."""
         fleet, reason = self._fleet, "waiting for the quota"
         if not fleet.quota_queue.locked():
-            with self._attempt.waiting("creating the pod"):
+            with self._attempt.waiting(UNSPOKEN):
                 if not (wait := await self._submit()):
                     return
             reason = wait.reason

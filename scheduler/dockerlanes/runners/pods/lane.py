@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import anyio
 import anyio.lowlevel
@@ -17,7 +17,7 @@ from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.pods import holder, spec, users
 from dockerlanes.runners.pods.files import Files
 from dockerlanes.runners.pods.fleet import Fleet
-from dockerlanes.runners.pods.job import STATUS_LAG_SECONDS, Job, PodLostError
+from dockerlanes.runners.pods.job import STATUS_LAG_SECONDS, UNSPOKEN, Job, PodLostError
 from dockerlanes.runners.pods.layout import LANE, SEEDER, waves
 from dockerlanes.runners.pods.sidecars import Sidecars
 from dockerlanes.runners.protocol import Exit, error
@@ -121,14 +121,14 @@ class PodLane:
 
     async def _pass_gate(self, gate: str) -> None:
         job = self._job
-        try:
+        # A gate that opens takes the command that opened it along, so only its own end counts.
+        with suppress(SetupError, RefusedError):
             await self._files.release(gate)
-        except (SetupError, RefusedError):
-            # A gate that opens takes the command that opened it along.
-            with anyio.move_on_after(STATUS_LAG_SECONDS):
-                await job.sighting.until(lambda: job.ending(gate))
-            if (job.ending(gate) or {}).get("exitCode") != 0:
-                raise
+        with self._attempt.waiting(UNSPOKEN), anyio.move_on_after(STATUS_LAG_SECONDS):
+            await job.sighting.until(lambda: job.ending(gate))
+        job.check_present()
+        if (job.ending(gate) or {}).get("exitCode") != 0:
+            raise SetupError("the pod did not go on to its next services")
 
     def _end(self, ended: Exit) -> None:
         self._exit = self._exit or ended

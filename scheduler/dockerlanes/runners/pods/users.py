@@ -8,7 +8,7 @@ from dockerlanes.registry.lanes import Lane, Service
 from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.pods import holder, spec
 from dockerlanes.runners.pods.fleet import Fleet
-from dockerlanes.runners.pods.job import Job
+from dockerlanes.runners.pods.job import UNSPOKEN, Job
 from dockerlanes.runners.pods.layout import LANE, Wave
 
 _READ_ACCOUNTS = "cat /etc/passwd; echo; echo ::; cat /etc/group"
@@ -40,7 +40,7 @@ def _look_up(database: str, kind: str, name: str) -> int:
 
 async def _accounts(fleet: Fleet, attempt: Attempt, image: str) -> tuple[str, str]:
     """Only the image knows its names, so a pod reads them, once a run."""
-    with attempt.waiting("looking up the user"):
+    with attempt.waiting(UNSPOKEN):
         await fleet.reading_accounts[image].acquire()
     try:
         if image not in fleet.accounts:
