@@ -15,6 +15,7 @@ _NEVER_STARTED = "0001-"
 # The engine ends the output a moment before it reports the exit.
 _EXIT_LAG_SECONDS = 3.0
 _SLOW_POLL_SECONDS = 0.25
+_NOT_RUN = 125
 _IN_MEMORY_BYTES = 1 << 20
 _OUTPUT_LOST = "the engine's output stream broke; some output may be missing"
 
@@ -154,20 +155,17 @@ class Container:
         )
         path = f"/exec/{created['Id']}/start"
         body = {"Detach": False, "Tty": False}
-        try:
-            action = "run a command in the container"
-            with closing(
-                await Stream.open(self.engine, action, path, sink, framed=True, body=body)
-            ) as stream:
-                await stream.ended.wait()
-        except RefusedError as error:
-            # A try whose answer was lost has started it.
-            if "already" not in error.explanation:
-                raise
+        action = "run a command in the container"
+        with closing(await Stream.open(self.engine, action, path, sink, framed=True, body=body)) as stream:
+            await stream.ended.wait()
+        lag_ends = anyio.current_time() + _EXIT_LAG_SECONDS
         while True:
             state = await self.engine.call("inspect a command", lambda: self._api.exec_inspect(created["Id"]))
             if not state["Running"] and state["ExitCode"] is not None:
                 return int(state["ExitCode"])
+            # The engine drops a command whose connection breaks before it has started.
+            if not state["Running"] and anyio.current_time() > lag_ends:
+                return _NOT_RUN
             await anyio.sleep(0.01)
 
     async def stats(self) -> Any:
