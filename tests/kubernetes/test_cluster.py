@@ -144,6 +144,34 @@ def test_what_can_never_run_is_a_clear_error(project, namespace, image):
     assert reasons["nobody"] == "the image has no user 'ghost'"
 
 
+def test_a_strict_policy_is_named_and_the_pod_setting_can_satisfy_it(project, namespace, image):
+    namespace.kubectl("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
+    project.write("e2e/file", "copied\n")
+    project.registry(f"""
+        [lanes.a]
+        image = "{image}"
+        copy = ["e2e"]
+        services.db = {{ image = "{image}", command = "httpd -f -p 8000", ready.port = 8000 }}
+        run = "id -u; cat e2e/file"
+    """)
+    project.run("all", code=1)
+    assert "violates PodSecurity" in project.lanes()["a"]["reason"]
+    confined = '{ allowPrivilegeEscalation = false, capabilities.drop = ["ALL"] }'
+    project.write(
+        "scenarios/pod.toml",
+        f"""
+        [settings.kubernetes.pod]
+        securityContext = {{ runAsNonRoot = true, runAsUser = 1000, seccompProfile.type = "RuntimeDefault" }}
+        containers = [
+          {{ name = "lane", securityContext = {confined} }},
+          {{ name = "service", securityContext = {confined} }},
+        ]
+        """,
+    )
+    project.run("all")
+    assert project.log("a") == "1000\ncopied\n"
+
+
 def test_a_pod_that_fits_no_node_ends_in_the_stated_time(project, namespace, image):
     project.registry(f"""
         [settings.kubernetes]

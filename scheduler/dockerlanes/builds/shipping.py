@@ -12,6 +12,8 @@ from dockerlanes.registry.lanes import Lane
 from dockerlanes.runners.attended import Attended
 from dockerlanes.runners.context import PodImage
 
+# Begins the name of a file in the claim that holds a tag, for removal if the run dies in mid-push.
+PUSH_MARK = "pushing-"
 _IMAGE_ID = re.compile(r"(sha256:)?[0-9a-f]{64}")
 _PUSHED = re.compile(r"digest: (sha256:[0-9a-f]{64})")
 
@@ -57,6 +59,7 @@ async def push(build: Build, name: str) -> PodImage:
     run = build.run
     dock, image_id, repository = await run.dock(), run.images[name].id, run.options.kubernetes.repository
     tag = f"{repository}:{build.key}"
+    (run.claim.folder / f"{PUSH_MARK}{build.serial}").write_text(tag)
     await tag_image(dock.engine, image_id, tag)
     try:
         await build.command(f"docker push to {repository}", ["docker", "push", "--", tag], {})

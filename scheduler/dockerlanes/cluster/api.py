@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Container, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -177,8 +178,18 @@ class Api:
         """For use in `call`."""
         url = f"ws{self.address.removeprefix('http')}{path}?{urlencode(query, doseq=True)}"
         headers = self._credentials() | {"sec-websocket-protocol": "v4.channel.k8s.io"}
+        opened: Future[WebSocket] = Future()
+
+        def connect() -> None:
+            try:
+                opened.set_result(create_websocket(self._configuration, url, headers))
+            except Exception as error:
+                opened.set_exception(error)
+
+        # The client sets no limit on the handshake.
+        threading.Thread(target=connect, daemon=True).start()
         try:
-            socket: WebSocket = create_websocket(self._configuration, url, headers)
+            socket = opened.result(self._patience())
         except WebSocketBadStatusException as error:
             raise RefusedError(action, error.status_code, error.resp_body or b"") from error
         socket.settimeout(self.timeout)
@@ -245,7 +256,7 @@ class Api:
             cause = error.__cause__ or error
             raise EngineLostError(
                 f"the cluster at {self.address} did not answer when asked to {action}: "
-                f"{getattr(cause, 'strerror', None) or cause}"
+                f"{getattr(cause, 'strerror', None) or str(cause) or 'timed out'}"
             ) from error
         self._answered, self._lost = True, False
         return result

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from dockerlanes.builds.shipping import PUSH_MARK
 from dockerlanes.errors import DockerlanesError
 from dockerlanes.registry.settings import Options
+from dockerlanes.runners.activity import job_prefix
 from dockerlanes.runners.context import RunContext, cluster_mark
 from dockerlanes.store.claims import OWNER_LABEL, Claim
 
@@ -30,9 +32,23 @@ async def clear_dead_run(claim: Claim, timeout: float) -> list[str]:
     try:
         from dockerlanes.cluster import sweep
 
-        return await sweep.clear_marked(claim, cluster_mark(claim), timeout)
+        stuck = await sweep.clear_marked(claim, cluster_mark(claim), timeout)
+        await _untag_pushed(claim, timeout)
+    except FileNotFoundError:
+        # Another process has finished the job, and removed the claim.
+        return []
     except DockerlanesError as problem:
         return [_unreachable(claim, problem)]
+    return stuck
+
+
+async def _untag_pushed(claim: Claim, timeout: float) -> None:
+    from dockerlanes.engine.client import Engine
+    from dockerlanes.engine.images import untag_image
+
+    for mark in claim.folder.glob(f"{PUSH_MARK}*"):
+        if (tag := mark.read_text()).rpartition(":")[2].startswith(job_prefix(claim.token)):
+            await untag_image(await Engine.connect(timeout), tag)
 
 
 async def sweep_namespace(
