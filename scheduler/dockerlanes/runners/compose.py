@@ -109,18 +109,21 @@ class Stack:
         return tags
 
     async def _bring_up(self, compose: Compose, model: Json, images: Mapping[str, str]) -> None:
-        self._requested = True
+        self._requested, reserved = True, False
         while True:
-            override = await self._override(model, images)
-            compose.override(override)
             try:
-                await compose.capture("up", "--detach", "--no-build", "--pull", "never")
+                with self._dock.changing_networks(promised=reserved):
+                    if reserved:
+                        await self._take_down()
+                    compose.override(override := await self._override(model, images))
+                    await compose.capture("up", "--detach", "--no-build", "--pull", "never")
                 return
             except SetupError as error:
                 if not networks.is_exhaustion(str(error)):
                     raise
             await self._take_down()
-            await self._await_networks(sum("labels" in each for each in override["networks"].values()))
+            await self._reserve_networks(sum("labels" in each for each in override["networks"].values()))
+            reserved = True
 
     async def _override(self, model: Json, images: Mapping[str, str]) -> Json:
         labels = {key: literal(value) for key, value in self._attempt.labels.items()}
@@ -151,7 +154,7 @@ class Stack:
         # The engine also finds a network by the start of its id, and "db" can be that.
         return bool(found and found["Name"] == name)
 
-    async def _await_networks(self, count: int) -> None:
+    async def _reserve_networks(self, count: int) -> None:
         """Holds placeholders until the lane has its pools back: without its turn it must not take a fixed name."""
         attempt, engine = self._attempt, self._dock.engine
         labels = attempt.labels | {sweep.COMPOSE_PROJECT_LABEL: attempt.key}
@@ -164,7 +167,6 @@ class Stack:
             return True
 
         await self._dock.get_networks(attempt, reserve)
-        await sweep.remove(engine, await owned.of_project(engine, attempt.key, ("network",)))
 
     async def _until_healthy(self, containers: list[sweep.Resource], timeout: float) -> None:
         """`up --wait` would take a one-shot service that has exited 0 for a failure."""

@@ -1,8 +1,8 @@
 """A run's use of the Docker engine: paced starts, networks, and what is known of its images."""
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
@@ -44,6 +44,8 @@ class Dock:
         self._network_queue = anyio.Lock()
         self._network_freed = anyio.Event()
         self._network_waiters: set[str] = set()
+        # For each change under way, whether the networks that it takes were promised to it.
+        self._network_changes: list[bool] = []
 
     @classmethod
     async def open(cls, run: RunContext) -> "Dock":
@@ -75,8 +77,9 @@ class Dock:
 
     async def get_networks(self, attempt: Attempt, create: Callable[[], Awaitable[bool]]) -> None:
         """Waits until `create` succeeds. It gives False, and keeps nothing, when the engine has no network left."""
-        if not self._network_waiters and await create():
-            return
+        with self.changing_networks():
+            if not self._network_waiters and await create():
+                return
         async with attempt.aside("waiting for a free network"):
             self._network_waiters.add(attempt.key)
             try:
@@ -85,13 +88,24 @@ class Dock:
             finally:
                 self._network_waiters.remove(attempt.key)
 
+    @contextmanager
+    def changing_networks(self, *, promised: bool = False) -> Iterator[None]:
+        """A network holds its addresses before the engine lists it. No waiter takes those that were promised."""
+        self._network_changes.append(promised)
+        try:
+            yield
+        finally:
+            self._network_changes.remove(promised)
+
     async def remove_network(self, attempt: Attempt) -> None:
-        await networks.remove_network(self.engine, attempt.key)
+        with self.changing_networks():
+            await networks.remove_network(self.engine, attempt.key)
         self._announce_free_network()
 
     async def remove(self, resources: Sequence[sweep.Resource]) -> bool:
         """Tells whether all are gone."""
-        stuck = await sweep.remove(self.engine, resources)
+        with self.changing_networks():
+            stuck = await sweep.remove(self.engine, resources)
         self._announce_free_network()
         return not stuck
 
@@ -114,7 +128,9 @@ class Dock:
         while True:
             freed = self._network_freed
             held_before = await self._could_free_network()
-            if await create():
+            if any(self._network_changes):
+                held_before = True
+            elif await create():
                 return
             if not held_before and not await self._could_free_network():
                 raise SetupError(
@@ -126,6 +142,8 @@ class Dock:
 
     async def _could_free_network(self) -> bool:
         """A lane that itself waits for one frees none."""
+        if self._network_changes:
+            return True
         held = sweep.without_kept(await owned.of_run(self.engine, self._run.claim, ("container", "network")))
         return any(each.kind == "network" and each.job not in self._network_waiters for each in held)
 
