@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from support import cluster, images
-from support.project import until
+from support.project import docker, until
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.docker]
 WAIT_FOR_GO = "until [ -e /tmp/go ]; do sleep 0.2; done"
@@ -89,6 +89,18 @@ def test_a_built_image_runs_by_digest_and_a_given_one_needs_no_docker(project, n
     assert reference.startswith(f"{cluster.REPOSITORY}@sha256:")
     project.run("all", "--image", f"ours={reference}", env={"DOCKER_HOST": f"unix://{tmp_path}/none"})
     assert project.log("a") == f"here {reference}\n"
+
+
+def test_a_given_tag_that_has_moved_is_not_taken_from_the_node(project, namespace, busybox):
+    project.registry('[images.ours]\ncontext = "image"\n[lanes.a]\nimage = "ours"\nrun = "echo $VERSION"')
+    tag = f"{cluster.REPOSITORY}:{namespace.name}"
+    for version in ("old", "new"):
+        folder = project.write("image/Dockerfile", f"FROM {busybox}\nENV VERSION={version}\n").parent
+        docker("build", "--tag", tag, folder)
+        docker("push", tag)
+        docker("rmi", tag)
+        project.run("all", "--image", f"ours={tag}")
+        assert project.log("a") == f"{version}\n"
 
 
 def test_a_deleted_or_evicted_pod_is_an_error_and_is_tried_again(project, namespace, image):
@@ -349,8 +361,10 @@ def test_sixty_lanes_run_at_once_on_one_watch(project, namespace, image):
     project.registry(f'[lanes.a]\nimage = "{image}"\nsplit = 60\nrun = "echo began; exec sleep 600"')
     watches, lists = requests_for_pods("WATCH"), requests_for_pods("LIST")
     process = project.start("all", "-j", 60, stderr=subprocess.DEVNULL)
-    until(lambda: sum("began" in log.read_text() for log in project.store.glob("*/a-*.log")) == 60, 240)
-    assert requests_for_pods("WATCH") - watches == 1
+    for number in range(60):
+        project.await_log(f"a-{number}", "began")
+    # For a moment there is none, whenever it is renewed.
+    assert until(lambda: requests_for_pods("WATCH") - watches) == 1
     assert requests_for_pods("LIST") - lists < 10
     process.send_signal(signal.SIGINT)
     project.finish(process, 130)

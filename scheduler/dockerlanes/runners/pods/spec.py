@@ -164,7 +164,6 @@ class Designer:
         ours: Json = {
             "name": name,
             "image": run.pod_images[image].reference,
-            "imagePullPolicy": "Always" if run.options.pull == "always" else "IfNotPresent",
             "resources": {"requests": amounts, "limits": amounts},
             "securityContext": security | ({"privileged": True} if options.privileged else {}),
             **{key: value for key, value in keys.items() if value},
@@ -174,7 +173,10 @@ class Designer:
         if options.shm_size and "env" in keys:
             memory = {"medium": "Memory", "sizeLimit": str(options.shm_size)}
             ours = _join(ours, {"volumeMounts": [self._mount(f"{name}-shm", "/dev/shm", memory)]})
-        return _join(self._defaults.get(role, {}), ours)
+        # A node may hold an older image under the tag of the one that is being tested.
+        stale = image in run.registry.images and "@" not in ours["image"]
+        pulling = {"imagePullPolicy": "Always"} if stale or run.options.pull == "always" else {}
+        return _join(pulling | self._defaults.get(role, {}), ours)
 
     def _mount(self, volume: str, path: str, kind: Json | None = None) -> Json:
         self._volumes[volume] = kind or {}
