@@ -216,9 +216,12 @@ class Round:
         return [tag for image in self.engine.images(f"{prefix}*") for tag in image["RepoTags"]]
 
     def remove_images(self) -> None:
-        for tag in self.tags():
+        """With the layer that a stopped build may leave in Docker's cache."""
+        untagged = self.engine.images(quiet=True, filters={"dangling": True})
+        for image in self.tags() + untagged:
             with suppress(docker.errors.APIError):
-                self.engine.remove_image(tag)
+                if self.mark in self.engine.history(image)[0]["CreatedBy"]:
+                    self.engine.remove_image(image)
 
 
 def main() -> int:
