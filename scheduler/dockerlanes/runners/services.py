@@ -183,12 +183,7 @@ class Services:
         sidecar.running.set()
 
     async def _run_to_end(self, sidecar: _Sidecar) -> None:
-        ready = sidecar.spec.ready
-        limit = (
-            ready.timeout
-            if "timeout" in ready.model_fields_set
-            else max(self._attempt.timeout, ready.timeout)
-        )
+        limit = one_shot_limit(self._attempt, sidecar.spec)
         with anyio.move_on_after(limit):
             if (state := await sidecar.container.wait())["ExitCode"]:
                 raise SetupError(death(state, "and a one-shot service must exit 0"))
@@ -242,6 +237,11 @@ class Services:
 def show_service_log(attempt: Attempt, name: str, log: Output) -> None:
     if lines := log.tail().splitlines()[-_SHOWN_LOG_LINES:]:
         attempt.output.note("\n".join([f"the log of service {name} ends:", *lines]))
+
+
+def one_shot_limit(attempt: Attempt, service: Service) -> float:
+    ready = service.ready
+    return ready.timeout if "timeout" in ready.model_fields_set else max(attempt.timeout, ready.timeout)
 
 
 def address_variable(service: str, port: int) -> str:

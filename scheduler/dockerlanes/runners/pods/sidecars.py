@@ -17,8 +17,7 @@ from dockerlanes.runners.pods import holder
 from dockerlanes.runners.pods.files import Files
 from dockerlanes.runners.pods.job import STATUS_LAG_SECONDS, Job, PodLostError
 from dockerlanes.runners.pods.layout import Member, Wave
-from dockerlanes.runners.pods.spec import one_shot_limit
-from dockerlanes.runners.services import death, show_service_log
+from dockerlanes.runners.services import death, one_shot_limit, show_service_log
 from dockerlanes.store.logs import Output
 
 # Runs a task beside the lane. Its failure aborts the attempt.

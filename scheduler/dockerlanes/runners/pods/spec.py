@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from dockerlanes.cluster.api import Json
 from dockerlanes.registry.expansion import merge
-from dockerlanes.registry.lanes import ContainerOptions, Service, arguments
+from dockerlanes.registry.lanes import ContainerOptions, arguments
 from dockerlanes.runners import staging
 from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.pods import holder
 from dockerlanes.runners.pods.layout import LANE, SEEDER, Member, Wave
+from dockerlanes.runners.services import one_shot_limit
 
 # In `settings.kubernetes.pod`, the container of this name stands for every service.
 _ANY_SERVICE = "service"
@@ -27,11 +28,6 @@ class Blueprint:
     pod: Json
     # The Secret's data.
     variables: dict[str, str]
-
-
-def one_shot_limit(attempt: Attempt, service: Service) -> float:
-    ready = service.ready
-    return ready.timeout if "timeout" in ready.model_fields_set else max(attempt.timeout, ready.timeout)
 
 
 def lifetime(attempt: Attempt, waves: Sequence[Wave]) -> int:
