@@ -3,31 +3,16 @@
 import hashlib
 import os
 import stat
-import subprocess
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from wcmatch import glob
 
 from dockerlanes.errors import SetupError
+from dockerlanes.git import git, split_paths
 from dockerlanes.store.layout import ARTIFACTS
 
 _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE
-
-
-def git(root: Path, *arguments: str, stdin: bytes = b"") -> bytes | None:
-    """What git printed, or None where it failed, as it does outside a checkout or where it is missing."""
-    try:
-        command = ["git", "--no-optional-locks", *arguments]
-        done = subprocess.run(command, cwd=root, input=stdin, capture_output=True, check=False)
-    except FileNotFoundError:
-        return None
-    return done.stdout if done.returncode == 0 else None
-
-
-def split_paths(listing: bytes | None) -> list[str]:
-    """The paths in git's `-z` output."""
-    return [os.fsdecode(path) for path in (listing or b"").split(b"\0") if path]
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
@@ -48,13 +33,24 @@ def fixed_part(pattern: str) -> str:
 
 
 def walk(
-    root: Path, start: str, skip: Callable[[str], bool] = lambda _: False, *, follow_start: bool = False
+    root: Path, start: str, skip: Callable[[str], bool] = lambda _: False, *, follow: bool = False
 ) -> Iterator[tuple[str, bool]]:
-    """Each path at or under `start`, parents first, and whether it is a folder. Links are not followed."""
+    """Each path at or under `start`, parents first, and whether it is a folder.
+
+    With `follow`, a link to a folder is entered, unless an earlier link has led there.
+    """
+    entered: set[str] = set()
+
+    def leads_to_folder(link: str) -> bool:
+        if not follow or not os.path.isdir(link) or (real := os.path.realpath(link)) in entered:  # noqa: PTH112
+            return False
+        entered.add(real)
+        return True
+
     top = root / start
     if not os.path.lexists(top):
         return
-    pending = [(start, top.is_dir() and (follow_start or start == "." or not top.is_symlink()))]
+    pending = [(start, leads_to_folder(str(top)) if start != "." and top.is_symlink() else top.is_dir())]
     while pending:
         path, is_folder = pending.pop()
         if path != ".":
@@ -62,27 +58,38 @@ def walk(
         if is_folder:
             prefix = "" if path == "." else f"{path}/"
             with os.scandir(root / path) as entries:
-                inside = [(prefix + entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
-            pending += sorted((each for each in inside if not skip(each[0])), reverse=True)
+                kept = sorted(
+                    (each for each in entries if not skip(prefix + each.name)), key=lambda each: each.name
+                )
+            pending += [
+                (prefix + each.name, leads_to_folder(each.path) if each.is_symlink() else each.is_dir())
+                for each in reversed(kept)
+            ]
 
 
 def is_bookkeeping(path: str) -> bool:
     return path in (ARTIFACTS, ".git") or path.endswith("/.git")
 
 
-def find(root: Path, pattern: str, skip: Callable[[str], bool] = is_bookkeeping) -> list[tuple[str, bool]]:
+def find(
+    root: Path, pattern: str, skip: Callable[[str], bool] = is_bookkeeping, *, follow: bool = False
+) -> list[tuple[str, bool]]:
     """What a path or glob matches, with all that is inside the folders it matches."""
     if os.path.lexists(root / pattern):
-        return list(walk(root, pattern, skip))
+        return list(walk(root, pattern, skip, follow=follow))
     if "**" in pattern:
         matches, start = matcher([pattern]), fixed_part(pattern)
-        return [entry for entry in walk(root, start, skip, follow_start=True) if matches(entry[0])]
+        # A link that the pattern itself names is always entered.
+        prefix = "" if start == "." else f"{start}/"
+        inside = walk(root / start, ".", lambda path: skip(prefix + path), follow=follow)
+        return [(prefix + path, is_folder) for path, is_folder in inside if matches(prefix + path)]
     tops = sorted(glob.glob(pattern, flags=_FLAGS, root_dir=root))
-    return [entry for top in tops if not skip(top) for entry in walk(root, top, skip)]
+    return [entry for top in tops if not skip(top) for entry in walk(root, top, skip, follow=follow)]
 
 
-def files(root: Path, patterns: Iterable[str]) -> list[str]:
-    return sorted({path for pattern in patterns for path, is_folder in find(root, pattern) if not is_folder})
+def files(root: Path, patterns: Iterable[str], *, follow: bool = False) -> list[str]:
+    found = (entry for pattern in patterns for entry in find(root, pattern, follow=follow))
+    return sorted({path for path, is_folder in found if not is_folder})
 
 
 def unignored(root: Path, patterns: Iterable[str]) -> list[tuple[str, bool]]:
@@ -100,39 +107,33 @@ def unignored(root: Path, patterns: Iterable[str]) -> list[tuple[str, bool]]:
     return list(found.items())
 
 
+def ignored(folder: Path) -> set[str]:
+    """What git ignores under a folder. A folder stands for all that is in it."""
+    listing = git(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    return {path.rstrip("/") for path in split_paths(listing)}
+
+
 def _ignored_under(root: Path, start: str) -> Callable[[str], bool]:
     folder = root / start
-    listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    # Inside an ignored folder git lists the folder itself, or fails: then nothing in it is left out.
-    ignored = {path.rstrip("/") for path in split_paths(git(folder, *listing))} if folder.is_dir() else set()
-    if "." in ignored or _ignores_itself(ignored):
-        ignored = set()
-    full = ignored if start == "." else {f"{start}/{path}" for path in ignored}
+    inside = ignored(folder) if folder.is_dir() else set()
+    # Inside an ignored folder git lists the folder itself, or fails. Build tools put `*` in their output's own rules.
+    if "." in inside or (".gitignore" in inside and b"*" in (folder / ".gitignore").read_bytes().split()):
+        inside = set()
+    full = inside if start == "." else {f"{start}/{path}" for path in inside}
     return lambda path: path in full or is_bookkeeping(path)
 
 
-def _ignores_itself(ignored: set[str]) -> bool:
-    """As the folders do that build tools make, with `*` in a .gitignore of their own."""
-    return ".gitignore" in ignored
-
-
 def hashes(root: Path, paths: Iterable[str]) -> dict[str, str]:
-    """For each path a hash of its content and its executable bit. A link counts with what it points to."""
-    return {path: _hash(f"{root}/{path}", ()) for path in paths}
+    """For each path a hash of its content and its executable bit. A link counts with the file that it leads to."""
+    return {path: _hash(f"{root}/{path}") for path in paths}
 
 
-def _hash(path: str, followed: tuple[str, ...]) -> str:
+def _hash(path: str) -> str:
     try:
         mode = os.lstat(path).st_mode
         if stat.S_ISLNK(mode):
-            target = os.path.realpath(path)
-            inside = (
-                [] if target in followed else [each for each, folder in walk(Path(target), ".") if not folder]
-            )
-            parts = [_hash(os.path.normpath(f"{target}/{each}"), (*followed, target)) for each in inside]
-            if Path(target).is_file():
-                parts = [_hash(target, followed)]
-            return combine([str(Path(path).readlink()), *inside, *parts])
+            link = Path(path)
+            return combine([str(link.readlink()), _hash(str(link.resolve())) if link.is_file() else ""])
         if not stat.S_ISREG(mode):
             return "special"
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each of 50,000 files is slow)

@@ -119,4 +119,4 @@ def test_only_a_report_that_the_container_wrote_counts(project, busybox):
     """)
     project.run("all", code=1)
     assert project.outcomes() == {"fresh": "passed", "stale": "failed", "blank": "failed", "retried": "flaky"}
-    assert project.lanes()["stale"]["reason"] == "no JUnit report was written"
+    assert project.lanes()["stale"]["reason"].startswith("no JUnit report")

@@ -5,10 +5,14 @@ import sys
 
 import pytest
 
-from dockerlanes.execution.evidence import judge
+from dockerlanes.execution.evidence import judge as judge_patterns
 from dockerlanes.execution.junit import MAX_REPORT_BYTES
 
 PASS = '<testcase classname="api" name="café"/>'
+
+
+def judge(reports, *rules):
+    return judge_patterns({"*.xml": reports}, *rules)
 
 
 @pytest.fixture
@@ -131,7 +135,8 @@ def test_a_report_that_proves_nothing_is_a_problem(report, content, problem):
 
 
 def test_every_report_must_be_there_and_readable(report, tmp_path):
-    assert judge([], [], []).problem == "no JUnit report was written"
+    assert judge([], [], []).problem.startswith("no JUnit report *.xml was written")
+    assert "e2e.xml" in judge_patterns({"unit.xml": report(PASS), "e2e.xml": []}, [], []).problem
     assert judge([*report(PASS), tmp_path], [], []).problem.endswith("is not a file")
     (big,) = report(PASS, "big.xml")
     os.truncate(big, MAX_REPORT_BYTES + 1)
@@ -162,3 +167,13 @@ def test_forbidden_characters_and_masked_values_do_not_spoil_a_report(report):
     evidence = judge(report(cases), ["a\ufffd\ufffd&#***;é"], ["x & y"])
     assert evidence.problem is None
     assert [case.elapsed_seconds for case in evidence.cases] == [0, 0]
+
+
+def test_a_skip_does_not_hide_a_failure_of_the_same_name(report):
+    cases = (
+        '<testcase name="a"><skipped/></testcase><testcase name="a"><failure/></testcase><testcase name="b"/>'
+    )
+    assert (
+        judge(report(f'<testsuite name="pytest">{cases}</testsuite>'), [], ["*"]).problem
+        == "1 test case failed: a"
+    )

@@ -45,6 +45,12 @@ def test_ignored_files_are_left_out_unless_they_are_named(root, pattern, expecte
     assert sorted(path for path, is_folder in tree.unignored(root, [pattern]) if not is_folder) == expected
 
 
+def test_a_gitignore_that_lists_itself_still_counts(root):
+    (root / "src/.gitignore").write_text(".gitignore\ndeep\n")
+    (root / "src/deep/.env").touch()
+    assert "src/deep/.env" not in dict(tree.unignored(root, ["src"]))
+
+
 def test_a_path_that_matches_nothing_is_an_error(root):
     with pytest.raises(SetupError, match="nothing"):
         tree.unignored(root, ["src", "scr"])
@@ -55,11 +61,12 @@ def test_inputs_include_ignored_files(root):
 
 
 def test_a_hash_follows_links_and_sees_the_executable_bit(root):
-    (root / "link").symlink_to("src")
+    (root / "via").mkdir()
+    (root / "via/link").symlink_to("../src")
     (root / "src/loop").symlink_to("..")
-    seen = [tree.hashes(root, ["link"])]
+    seen = [tree.digest(tree.hashes(root, tree.files(root, ["via/**/*.py"], follow=True)))]
     (root / "src/deep/b.py").write_text("changed")
-    seen.append(tree.hashes(root, ["link"]))
+    seen.append(tree.digest(tree.hashes(root, tree.files(root, ["via/**/*.py"], follow=True))))
     (root / "src/deep/b.py").chmod(0o755)
-    seen.append(tree.hashes(root, ["link"]))
-    assert len({each["link"] for each in seen}) == 3
+    seen.append(tree.digest(tree.hashes(root, tree.files(root, ["via/**/*.py"], follow=True))))
+    assert len(set(seen)) == 3

@@ -7,8 +7,8 @@ import anyio
 from dockerlanes import tree
 from dockerlanes.errors import SetupError
 from dockerlanes.registry.models import Buildable, Image
+from dockerlanes.registry.variables import matrix_variables
 from dockerlanes.runners.activity import Activity
-from dockerlanes.runners.attempt import matrix_variables
 from dockerlanes.runners.context import RunContext
 from dockerlanes.runners.processes import Host
 from dockerlanes.store.logs import Output
@@ -44,7 +44,7 @@ class Build(Activity):
         root = self.run.registry.root
 
         def hash_inputs() -> dict[str, str]:
-            found = {pattern: tree.files(root, [pattern]) for pattern in definition.inputs}
+            found = {pattern: tree.files(root, [pattern], follow=True) for pattern in definition.inputs}
             # A misspelt input would hide every later change.
             if empty := [pattern for pattern, paths in found.items() if not paths]:
                 raise SetupError(f"inputs: {', '.join(empty)} matches no file")

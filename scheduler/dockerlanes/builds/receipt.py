@@ -10,6 +10,7 @@ from pydantic import Field
 from dockerlanes import tree
 from dockerlanes.builds.prebuilt import Archive
 from dockerlanes.errors import InputError
+from dockerlanes.git import git, split_paths
 from dockerlanes.registry.fields import Name
 from dockerlanes.registry.models import Registry
 from dockerlanes.registry.ownership import build_paths
@@ -54,9 +55,7 @@ class Origins:
         self._registry = registry
         self._export = f"{os.path.relpath(export.resolve(), registry.root)}/"
         self.source = read_source(registry.root)
-        self._new = tree.split_paths(
-            tree.git(registry.root, "ls-files", "-z", "--others", "--exclude-standard")
-        )
+        self._new = split_paths(git(registry.root, "ls-files", "-z", "--others", "--exclude-standard"))
 
     def definition(self, name: str) -> str:
         registry = self._registry
@@ -74,7 +73,7 @@ class Origins:
             for _, pattern in build_paths(registry, each)
         ]
         if not self.source.commit:
-            paths = tree.files(registry.root, patterns)
+            paths = tree.files(registry.root, patterns, follow=True)
         else:
             # The root also holds a CI job's downloads and outputs.
             paths = list(filter(tree.matcher([each for each in patterns if each != "."]), self._new))

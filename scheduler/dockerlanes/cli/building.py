@@ -9,9 +9,9 @@ import typer
 from dockerlanes.builds.export import Export
 from dockerlanes.cli.completion import lane_names
 from dockerlanes.cli.flags import Flags, with_flags
-from dockerlanes.cli.planning import prebuilt, select
 from dockerlanes.cli.project import Project, open_project, say, split_names
 from dockerlanes.cli.running import carry_out
+from dockerlanes.cli.selecting import select
 from dockerlanes.errors import InputError
 from dockerlanes.planning.plan import make_build_plan
 from dockerlanes.registry.loading import matching
@@ -45,7 +45,7 @@ def build(
     Example: dockerlanes build --export built
     """
     project = open_project(flags)
-    registry, supplied = project.registry, prebuilt(project)
+    registry, supplied = project.registry, project.prebuilt
     wanted = _wanted(project, split_names(names or ()))
     plan = make_build_plan(
         registry, project.configuration, wanted, project.timings, project.access, supplied.names

@@ -9,8 +9,8 @@ import typer
 
 from dockerlanes.cli.flags import Flags, with_flags
 from dockerlanes.cli.history import find_store
-from dockerlanes.cli.planning import select
 from dockerlanes.cli.project import Project, find_project, open_project
+from dockerlanes.cli.selecting import select
 from dockerlanes.errors import EngineError, InputError
 from dockerlanes.onboarding import checkup
 from dockerlanes.onboarding.findings import Finding

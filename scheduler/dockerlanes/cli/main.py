@@ -75,13 +75,11 @@ def main() -> None:
         try:
             make_app(next(iter(sys.argv[1:]), None))(prog_name="dockerlanes")
         finally:
-            if sys.stdout:
-                sys.stdout.flush()
+            _flush()
     except DockerlanesError as error:
         sys.exit(_complain(str(error), error.exit_code))
     except BrokenPipeError:
-        # Python would flush again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _flush()
     except OSError as error:
         sys.exit(
             _complain(
@@ -90,6 +88,16 @@ def main() -> None:
         )
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+def _flush() -> None:
+    """A reader that has gone, as with `| head`, changes no exit code."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # Python would flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _complain(message: str, exit_code: int) -> int:

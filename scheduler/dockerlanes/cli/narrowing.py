@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dockerlanes.cli.planning import selection_of
 from dockerlanes.cli.project import Project, split_names, warn
+from dockerlanes.cli.selecting import selection_of
 from dockerlanes.errors import InputError
 from dockerlanes.planning.changes import changed_lanes
 from dockerlanes.planning.saved import MOST_SHARDS, SavedPlan, parse_shard, read_plan
@@ -41,9 +41,11 @@ def select_narrowly(project: Project, names: Sequence[str]) -> Selection:
 def _planned(project: Project, saved: SavedPlan, names: Sequence[str]) -> Selection:
     registry = project.registry
     saved.check_registry(registry)
-    if saved.source.commit not in (None, read_source(registry.root).commit):
+    if saved.source.commit and saved.source != read_source(registry.root):
         warn(f"the plan was made at {saved.source}, so `merge` will not accept this run")
     if not (planned := set(saved.names)):
         return Selection([], empty_because="Nothing to run: the plan has no lanes.")
     lanes = by_name(registry, names or saved.names, split_names(project.flags.exclude))
+    if names and not any(lane.name in planned for lane in lanes):
+        raise InputError(f"no lane is selected: the plan has none of {', '.join(names)}")
     return selection_of(project, names, [lane for lane in lanes if lane.name in planned])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from dockerlanes.builds.prebuilt import Prebuilt
 from dockerlanes.cli.flags import Flags
 from dockerlanes.credentials.access import Access
 from dockerlanes.errors import InputError
@@ -15,6 +16,7 @@ from dockerlanes.registry.files import Location, locate
 from dockerlanes.registry.loading import load
 from dockerlanes.registry.models import Registry
 from dockerlanes.registry.overrides import PREFIX, Configuration, Overrides, configure, read_variable
+from dockerlanes.registry.problems import unknown
 from dockerlanes.registry.settings import Options
 from dockerlanes.store.layout import Store
 from dockerlanes.store.timings import Timings, read_timings
@@ -57,6 +59,36 @@ class Project:
             warn(timings.damage)
         return timings
 
+    @cached_property
+    def prebuilt(self) -> Prebuilt:
+        registry = self.registry
+        images = pairs("--image", self.flags.image, "NAME=REF")
+        packages = {
+            name: Path(path).absolute()
+            for name, path in pairs("--package", self.flags.package, "NAME=PATH").items()
+        }
+        problems = [
+            f"--package: {unknown('package', name, registry.packages)}"
+            for name in packages.keys() - registry.packages.keys()
+        ]
+        problems += [f"--package: {path} does not exist" for path in packages.values() if not path.exists()]
+        if images:
+            known = {
+                name for lane in registry.lanes.values() for name in registry.uses(lane)
+            } - registry.packages.keys()
+            known.update(registry.images)
+            problems += [f"--image: {unknown('image', name, known)}" for name in images.keys() - known]
+        if problems:
+            raise InputError("\n".join(problems))
+        if self.flags.import_from:
+            from dockerlanes.builds.receipt import read_receipt
+
+            archives = read_receipt(self.flags.import_from, registry)
+            return Prebuilt(
+                images, packages, {name: archives[name] for name in archives.keys() - {*images, *packages}}
+            )
+        return Prebuilt(images, packages)
+
     @property
     def names_from_environment(self) -> list[str]:
         found = read_variable(self.registry, os.environ, "LANES")
@@ -64,11 +96,18 @@ class Project:
 
     @property
     def registry_arguments(self) -> list[str]:
-        """What a printed command needs in order to find this registry and these variables again."""
+        """What a printed command needs in order to find this registry, these variables and these builds again."""
         registry = given_registry(self.flags)
-        given = [("--registry", registry)] if registry else []
-        given += [("--env-file", path) for path in self.flags.env_file]
-        return [word for flag, path in given for word in (flag, str(path))]
+        given: dict[str, Sequence[object]] = {
+            "--registry": [registry],
+            "--env-file": self.flags.env_file,
+            "--image": self.flags.image,
+            "--package": self.flags.package,
+            "--import": [self.flags.import_from],
+        }
+        return [
+            word for flag, values in given.items() for value in values if value for word in (flag, str(value))
+        ]
 
 
 def split_names(words: Sequence[str]) -> list[str]:

@@ -7,8 +7,8 @@ import typer
 
 from dockerlanes.cli.completion import lane_names
 from dockerlanes.cli.flags import RUN_FLAGS, Flags, with_flags
-from dockerlanes.cli.planning import plan_for, prebuilt, select, show
 from dockerlanes.cli.project import Project, find_project, open_project, say, split_names, warn
+from dockerlanes.cli.selecting import plan_for, select, show
 from dockerlanes.engine.endpoint import share_engine
 from dockerlanes.errors import InputError
 from dockerlanes.execution.session import Finished, Request, execute
@@ -80,7 +80,7 @@ def rerun(
     if not names:
         if summaries[-1].status != "passed" and summaries[-1].reason:
             warn(f"that run did not pass, for a reason that no rerun mends: {one_line(summaries[-1].reason)}")
-        say("Nothing to rerun: every lane passed.")
+        say(f"Nothing to rerun: every lane of {one_line(summaries[-1].run_id) or run} passed.")
         return
     if gone := [name for name in names if name not in project.registry.lanes]:
         raise InputError(f"the registry no longer has these lanes of that run: {', '.join(gone)}")
@@ -108,7 +108,7 @@ def _run(project: Project, selection: Selection) -> None:
 
 
 def carry_out(project: Project, plan: Plan) -> Finished:
-    supplied = prebuilt(project)
+    supplied = project.prebuilt
     share_engine(project.access.environ, warn)
     if project.flags.import_from:
         from dockerlanes.builds.transfer import verify_import

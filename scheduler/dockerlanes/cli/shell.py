@@ -7,8 +7,8 @@ import typer
 
 from dockerlanes.cli.completion import lane_names
 from dockerlanes.cli.flags import Flags, with_flags
-from dockerlanes.cli.planning import plan_for, prebuilt, select
 from dockerlanes.cli.project import open_project
+from dockerlanes.cli.selecting import plan_for, select
 from dockerlanes.errors import InputError
 from dockerlanes.execution.session import Request
 from dockerlanes.execution.visit import visit
@@ -31,4 +31,4 @@ def shell(
     selection = select(project, [lane])
     if len(names := [each.name for each in selection.lanes]) > 1:
         raise InputError(f"{lane} stands for {len(names)} lanes; name one of {some(names, 8)}")
-    raise typer.Exit(visit(Request(plan_for(project, selection), project.access, prebuilt(project))))
+    raise typer.Exit(visit(Request(plan_for(project, selection), project.access, project.prebuilt)))

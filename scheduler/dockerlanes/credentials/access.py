@@ -10,9 +10,8 @@ from dockerlanes.credentials.forms import variable_secrets
 from dockerlanes.credentials.masking import Masker
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Provider, Registry
-from dockerlanes.registry.overrides import PREFIX, VARIABLES
-
-_OF_A_LANE = re.compile(r"LANE_(CACHE|INDEX|TOTAL|SHARD|FILES|ENV|(IMAGE|PACKAGE|SERVICE)_.+)")
+from dockerlanes.registry.overrides import VARIABLES, prefixes
+from dockerlanes.registry.variables import PROVIDED
 
 
 def ring_variables(name: str, environ: Mapping[str, str]) -> list[str]:
@@ -20,15 +19,6 @@ def ring_variables(name: str, environ: Mapping[str, str]) -> list[str]:
     numbered = [each for each in environ if re.fullmatch(rf"{re.escape(name)}_[0-9]+", each)]
     ordered = [name, f"{name}S", *sorted(numbered, key=lambda each: int(each.rpartition("_")[2]))]
     return [each for each in ordered if environ.get(each, "").strip()]
-
-
-def ring(name: str, environ: Mapping[str, str]) -> list[str]:
-    keys = [
-        key.strip()
-        for variable in ring_variables(name, environ)
-        for key in (re.split("[,;]", environ[variable]) if variable == f"{name}S" else [environ[variable]])
-    ]
-    return list(dict.fromkeys(filter(None, keys)))
 
 
 def _named_by(provider: Provider) -> list[str]:
@@ -86,13 +76,11 @@ class Access:
         names = [path for name in providers for path in self._registry.providers[name].home_files]
         return {name.removeprefix("~/"): Path(name).expanduser() for name in names if self._has(name)}
 
-    def optional(self, lane: Lane) -> dict[str, str]:
-        """A provider's credentials reach a lane only through `providers`, which also applies its limit."""
-        return {
-            name: self.environ[name]
-            for name in lane.optional_env
-            if name in self.environ and name not in self._of_providers
-        }
+    def passed_on(self, lane: Lane) -> dict[str, str]:
+        """The host variables that it names. `optional-env` never brings a provider's credential."""
+        optional = [name for name in lane.optional_env if name not in self._of_providers]
+        named = (*optional, *lane.required_env, *lane.secrets)
+        return {name: self.environ[name] for name in named if name in self.environ}
 
     def secrets_among(self, variables: Mapping[str, str]) -> list[str]:
         """What to mask of variables that a lane made itself."""
@@ -126,7 +114,7 @@ class Access:
             *(lane.optional_env + lane.required_env for lane in self._registry.lanes.values())
         )
         keys += [self.environ[name] for name in self._guarded - addresses if self._has(name)]
-        keys += [each for name in passed_on for each in variable_secrets("", self.environ.get(name, ""))]
+        keys += [each for name in passed_on for each in variable_secrets(name, self.environ.get(name, ""))]
         masker = Masker(keys)
         for file in self.home_files(providers).values():
             masker.add_document(file.read_bytes())
@@ -135,7 +123,7 @@ class Access:
     def inherited(self) -> dict[str, str]:
         """What every host command may see: no secret, no setting of ours, nothing of an enclosing lane."""
         suffixes = {*VARIABLES.values(), "LANES", "REGISTRY"}
-        ours = (PREFIX, self._registry.settings.env_prefix or PREFIX)
+        ours = prefixes(self._registry)
 
         def is_setting(name: str) -> bool:
             rests = [name.removeprefix(prefix) for prefix in ours if name.startswith(prefix)]
@@ -144,7 +132,7 @@ class Access:
         return {
             name: value
             for name, value in self.environ.items()
-            if name not in self._guarded and not is_setting(name) and not _OF_A_LANE.fullmatch(name)
+            if name not in self._guarded and not is_setting(name) and not PROVIDED.fullmatch(name)
         }
 
     def _ring(self, name: str) -> list[str]:
@@ -152,7 +140,12 @@ class Access:
         members = [
             each for each in ring_variables(name, self.environ) if each == name or each not in self._declared
         ]
-        return ring(name, {each: self.environ[each] for each in members})
+        keys = [
+            key.strip()
+            for each in members
+            for key in (re.split("[,;]", self.environ[each]) if each == f"{name}S" else [self.environ[each]])
+        ]
+        return list(dict.fromkeys(filter(None, keys)))
 
     def _lacks(self, provider: Provider) -> list[str]:
         lease = provider.lease

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from dockerlanes.errors import DockerlanesError
+
 Json = dict[str, Any]
 
 _RELEASE_TRIES = 3
@@ -39,7 +41,7 @@ class Broker:
         return f"{self.url.strip().rstrip('/')}/{self.path.strip('/')}".rstrip("/")
 
 
-class BrokerError(Exception):
+class BrokerError(DockerlanesError):
     """Its message may quote the broker, so mask it before showing it."""
 
     def __init__(self, message: str, *, passing: bool, answer: Json | None = None) -> None:

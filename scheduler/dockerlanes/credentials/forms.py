@@ -36,6 +36,10 @@ def literal_families(secret: str) -> Iterator[Family]:
     escaped = {form for text in (secret, "\n".join(lines)) for form in _escaped(text)}
     anchor = max(re.findall(rb"[A-Za-z0-9]+", to_bytes(secret)), key=len, default=b"")
     yield Family(anchor, frozenset(map(to_bytes, layouts | escaped)))
+    if not secret.isascii():
+        # An ASCII one is found in UTF-16 by dropping the NULs.
+        for wide in (secret.encode(codec, "replace") for codec in ("utf-16-le", "utf-16-be")):
+            yield Family(wide, frozenset({wide}))
     if len(lines) > 1:
         for line in (to_bytes(line.strip()) for line in lines):
             if len(line) >= MIN_LINE_BYTES:
@@ -71,6 +75,9 @@ def _escaped(text: str) -> Iterator[str]:
         yield json.dumps(quoted, ensure_ascii=ascii_only)[1:-1]
     yield repr(text)[1:-1]
     yield text.replace("'", r"'\''")
+    # As `printf %q` quotes in bash, and in zsh.
+    for special in (r"""[] !"$&'()*,;<>?[\\^`{|}]""", r"""[] "#$&'()*;<>?[\\^`{|}]"""):
+        yield re.sub(special, r"\\\g<0>", text)
     for unsafe in (r"[+]", r"[/]", r"[/=]", r"[^\w .-]"):
         for reference in ("&#{};", "&#x{:X};", "&#x{:x};"):
             yield text.translate(

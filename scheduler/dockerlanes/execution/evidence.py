@@ -1,7 +1,7 @@
 """Decide whether a lane's JUnit reports prove that its tests ran and passed."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -24,24 +24,34 @@ class Evidence(NamedTuple):
     flaky: str | None
 
 
-def find_reports(folders: Sequence[Path], patterns: Sequence[str]) -> list[Path]:
-    """A link that leads out of its folder is no artifact, and so no evidence."""
-    return [
-        folder / path
-        for folder in folders
-        if folder.is_dir() and not folder.is_symlink()
-        for path in tree.files(folder, patterns)
-        if Path(os.path.realpath(folder / path)).is_relative_to(folder.resolve())
-    ]
+def find_reports(folders: Sequence[Path], patterns: Sequence[str]) -> dict[str, list[Path]]:
+    """For each pattern. A link that leads out of its folder is no artifact, and so no evidence."""
+    return {
+        pattern: [
+            folder / path
+            for folder in folders
+            if folder.is_dir() and not folder.is_symlink()
+            for path in tree.files(folder, [pattern])
+            if Path(os.path.realpath(folder / path)).is_relative_to(folder.resolve())
+        ]
+        for pattern in patterns
+    }
 
 
 def judge(
-    reports: Sequence[Path], expect_cases: Sequence[str], allow_skips: Sequence[str], mask: Mask = str
+    reports: Mapping[str, Sequence[Path]],
+    expect_cases: Sequence[str],
+    allow_skips: Sequence[str],
+    mask: Mask = str,
 ) -> Evidence:
     """The reports are read as they were written: masking a password such as `test` would break their XML."""
     cases: list[Case] = []
-    faults = [] if reports else ["no JUnit report was written"]
-    for path in reports:
+    faults = [
+        f"no JUnit report {pattern} was written to $LANE_ARTIFACTS or kept by `artifacts`"
+        for pattern, paths in reports.items()
+        if not paths
+    ]
+    for path in dict.fromkeys(path for paths in reports.values() for path in paths):
         try:
             report = read_report(path)
         except ReportError as error:

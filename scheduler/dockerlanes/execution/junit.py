@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
+from dockerlanes.errors import SetupError
 from dockerlanes.store.results import Case
 
 MAX_REPORT_BYTES = 32 * 1024 * 1024
@@ -25,7 +26,7 @@ _AMPERSAND = r"(?s)<!\[CDATA\[.*?(?:\]\]>|\Z)|&(?!(?:lt|gt|amp|quot|apos);)(?:#(
 _SCRIPT = re.compile(r"(?:/.*|\S+)\.[cm]?[jt]sx?")
 
 
-class ReportError(Exception):
+class ReportError(SetupError):
     """Its message goes on from the report's name."""
 
 
@@ -110,7 +111,7 @@ def _cases(root: Element, suite: Element) -> Iterator[Case]:
     for case in cases:
         tries.setdefault((case.classname, case.name), []).append(case)
     for same in tries.values():
-        case = next((case for case in same if case.outcome in ("failed", "skipped")), same[-1])
+        case = min(reversed(same), key=lambda case: (case.outcome != "failed", case.outcome != "skipped"))
         if len(same) > 1 and case.outcome == "passed":
             case.outcome = "flaky"
         yield case

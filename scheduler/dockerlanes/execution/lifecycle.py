@@ -119,10 +119,9 @@ class Lifecycle:
         async with self._runner() as workload:
             # Nothing may be raised through a runner, whose task group would wrap it.
             try:
-                with attempt.stopping.scope():
+                with attempt.stopping.scope() as starting:
                     await workload.start()
-                    attempt.verdict = PASSED
-                if attempt.verdict:
+                if not starting.cancelled_caught:
                     attempt.verdict = await attempt.supervise(
                         workload, attempt.timeout, idle=attempt.lane.idle_timeout, spent=self._spent
                     )

@@ -6,11 +6,15 @@ from functools import cache
 
 from pydantic import BaseModel
 
+from dockerlanes import tree
+from dockerlanes.git import git, split_paths
 from dockerlanes.planning.history import Changes, changes_since, merge_base, registry_at
 from dockerlanes.registry.files import Location
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Registry
 from dockerlanes.registry.ownership import build_paths, lane_paths, owned_files
+
+_LINK_MODE = "120000"
 
 
 def changed_lanes(
@@ -21,7 +25,9 @@ def changed_lanes(
     before = registry_at(base, registry, location, matrix)
     if before is None:
         return {lane.name: "the registry at the merge base cannot be read" for lane in lanes}
-    judge = _Judge(registry, before, changes_since(registry.root, base), lanes)
+    staged = split_paths(git(registry.root, "ls-files", "-z", "--stage"))
+    links = [entry.partition("\t")[2] for entry in staged if entry.startswith(_LINK_MODE)]
+    judge = _Judge(registry, before, changes_since(registry.root, base).through_links(links), lanes)
     return {lane.name: reason for lane in lanes if (reason := next(judge.reasons(lane), None))}
 
 
@@ -36,6 +42,7 @@ class _Judge:
         self._changes = changes
         self._settings_differ = _differ(registry.settings, before.settings)
         self._parts = owned_files(registry, [lane for lane in lanes if lane.part])
+        self._matches_nothing = cache(lambda pattern: not tree.find(registry.root, pattern))
         self._build_reason = cache(lambda name: next(self._build_reasons(name), None))
 
     def reasons(self, lane: Lane) -> Iterator[str]:
@@ -52,6 +59,8 @@ class _Judge:
         yield from self._own_files(lane)
         yield from self._touched(lane_paths(registry, lane))
         yield from filter(None, map(self._build_reason, registry.with_needs(registry.uses(lane))))
+        for pattern in filter(self._matches_nothing, lane.paths):
+            yield f"{pattern} in `paths` matches nothing, so its inputs are unknown"
         if not lane.paths and not lane.image:
             yield "a host lane without `paths` may read any file"
         if not lane.paths and (lane.prepare or lane.cleanup):

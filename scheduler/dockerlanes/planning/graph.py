@@ -21,8 +21,6 @@ class Graph:
     limits: dict[str, int]
     # What lanes would collide on, and the lanes that take turns for it.
     turns: dict[str, list[str]]
-    # Lanes with neither history nor an estimate.
-    guessed: list[str]
 
 
 def build_graph(
@@ -34,6 +32,7 @@ def build_graph(
     prebuilt: Collection[str] = (),
     merge_tail: bool = False,
     take_turns: bool = True,
+    repeat: int = 1,
 ) -> Graph:
     contested = turns(registry, lanes) if take_turns else {}
     turns_of: dict[str, list[str]] = {}
@@ -59,15 +58,15 @@ def build_graph(
                 lane.name,
                 _claims(lane, stage, limits)
                 + tuple((resource, 1) for resource in turns_of.get(lane.name, ())),
-                max(max(unknown, failed_after or 0) if seconds is None else seconds, _SHORTEST_SECONDS),
+                repeat
+                * max(max(unknown, failed_after or 0) if seconds is None else seconds, _SHORTEST_SECONDS),
                 stage,
                 (*needs, *([composes[lane.name]] if lane.compose else [])),
                 urgent=failed_after is not None,
                 guessed=seconds is None,
             )
         )
-    guessed = [name for name, seconds in known.items() if seconds is None]
-    return Graph(jobs, {**limits, **dict.fromkeys(contested, 1)}, contested, guessed)
+    return Graph(jobs, {**limits, **dict.fromkeys(contested, 1)}, contested)
 
 
 def build_jobs(

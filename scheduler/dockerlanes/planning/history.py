@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from dockerlanes import tree
 from dockerlanes.errors import InputError
+from dockerlanes.git import git, split_paths
 from dockerlanes.registry.files import Location, locate
 from dockerlanes.registry.loading import load
 from dockerlanes.registry.models import Registry
@@ -36,6 +37,16 @@ class Changes:
             self._found[pattern] = [path for form in forms for path in self._search(form)]
         return self._found[pattern]
 
+    def through_links(self, links: Iterable[str]) -> "Changes":
+        """A file that changed has changed under each name that a link gives it."""
+        aliases = set()
+        for link in links:
+            real = os.path.relpath(os.path.realpath(self._root / link), self._root)
+            aliases |= {
+                link + path.removeprefix(real) for path in self._search(real) if path.startswith(real)
+            }
+        return Changes(self._root, self._paths | aliases, self.edited | aliases)
+
     def _search(self, pattern: str) -> list[str]:
         fixed = tree.fixed_part(pattern)
         # Of a submodule git names only the folder.
@@ -56,12 +67,12 @@ class Changes:
 
 
 def merge_base(root: Path, ref: str) -> str:
-    if tree.git(root, "rev-parse", "--verify", "HEAD") is None:
+    if git(root, "rev-parse", "--verify", "HEAD") is None:
         raise InputError(f"--changed needs git and a commit, and finds none in {root}")
-    commit = tree.git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    commit = git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
     if commit is None:
         raise InputError(f"--changed: git does not know {ref!r}; in CI, fetch it first")
-    base = tree.git(root, "merge-base", commit.decode().strip(), "HEAD")
+    base = git(root, "merge-base", commit.decode().strip(), "HEAD")
     if base is None:
         raise InputError(f"--changed: {ref} and HEAD share no commit; in a shallow clone, fetch more history")
     return base.decode().strip()
@@ -71,8 +82,8 @@ def changes_since(root: Path, base: str) -> Changes:
     """Committed, staged, unstaged and new files."""
     top = Path(os.fsdecode(_git(root, "rev-parse", "--show-toplevel").removesuffix(b"\n")))
     diff = ("diff", "-z", "--name-status", "--no-renames", "--ignore-submodules=none", base, "--")
-    words = tree.split_paths(_git(top, *diff))
-    new = tree.split_paths(_git(top, "ls-files", "-z", "--others", "--exclude-standard"))
+    words = split_paths(_git(top, *diff))
+    new = split_paths(_git(top, "ls-files", "-z", "--others", "--exclude-standard"))
     statuses = {
         os.path.relpath(top / path, root): status
         for path, status in [*zip(words[1::2], words[::2], strict=True), *((path, "A") for path in new)]
@@ -87,11 +98,9 @@ def registry_at(
     """None where there was none, or none that is valid today."""
     root, first = location.root, location.files[0].relative_to(location.root)
     place = first.parent if first.parent.name else first
-    listing = tree.git(
-        root, "ls-tree", "-z", "--name-only", commit, f"{place}/" if place != first else str(place)
-    )
-    paths = [path for path in tree.split_paths(listing) if place == first or path.lower().endswith(".toml")]
-    texts = {root / path: tree.git(root, "cat-file", "blob", f"{commit}:./{path}") for path in paths}
+    listing = git(root, "ls-tree", "-z", "--name-only", commit, f"{place}/" if place != first else str(place))
+    paths = [path for path in split_paths(listing) if place == first or path.lower().endswith(".toml")]
+    texts = {root / path: git(root, "cat-file", "blob", f"{commit}:./{path}") for path in paths}
     if texts == {file: file.read_bytes() for file in location.files}:
         return registry
     with tempfile.TemporaryDirectory(prefix="dockerlanes-") as folder:
@@ -106,6 +115,6 @@ def registry_at(
 
 def _git(folder: Path, *arguments: str) -> bytes:
     """A failure must not read as an empty list of changes."""
-    if (output := tree.git(folder, *arguments)) is None:
+    if (output := git(folder, *arguments)) is None:
         raise InputError(f"--changed: `git {arguments[0]}` failed in {folder}")
     return output

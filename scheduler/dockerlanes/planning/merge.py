@@ -80,9 +80,8 @@ def _name(summary: Summary) -> str:
 def _of_the_plan(plan: SavedPlan, given: Sequence[StoredRun]) -> tuple[list[StoredRun], Source, list[str]]:
     """The runs that tested what was planned, their source, and why each other run does not count."""
     alike = [run.summary.source for run in given if run.summary.plan_digest == plan.digest]
-    at_commit = [each for each in alike if plan.source.commit in (None, each.commit)]
-    as_planned = not at_commit or (plan.source.commit and plan.source in at_commit)
-    source = plan.source if as_planned else at_commit[0]
+    # A plan that names no commit was made outside git, or is a run's own.
+    source = plan.source if plan.source.commit or not alike else alike[0]
     runs, faults = [], []
     for run in given:
         summary = run.summary

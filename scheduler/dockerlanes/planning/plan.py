@@ -61,6 +61,7 @@ def make_plan(
         timings,
         prebuilt=prebuilt,
         merge_tail=options.live_mode == "only",
+        repeat=options.repeat,
     )
     missing: dict[str, list[str]] = {}
     for lane in selection.lanes:
@@ -80,7 +81,7 @@ def make_build_plan(
     prebuilt: Collection[str],
 ) -> Plan:
     """A plan with no lanes: these images and packages, and what they need."""
-    graph = Graph(build_jobs(registry, names, timings, prebuilt), configuration.limits, {}, [])
+    graph = Graph(build_jobs(registry, names, timings, prebuilt), configuration.limits, {})
     missing: dict[str, list[str]] = {}
     if configuration.options.build:
         _add_missing_for_builds(missing, graph, access, prebuilt)

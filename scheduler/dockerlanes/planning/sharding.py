@@ -10,7 +10,6 @@ from dockerlanes.planning.shards import Shard, shard_bound, split
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Registry
 from dockerlanes.registry.overrides import Overrides, configure
-from dockerlanes.store.source import read_source
 from dockerlanes.store.timings import Timings
 
 
@@ -23,7 +22,6 @@ def shards_document(plan: Plan, count: int) -> dict[str, Any]:
     jobs, limits, stagger = plan.graph.jobs, plan.graph.limits, plan.options.start_gap
     shards = split(jobs, limits, count, stagger=stagger, order=plan.options.order)
     return {
-        "source": read_source(plan.registry.root).model_dump(exclude_none=True),
         "shardLowerBoundSeconds": round(shard_bound(jobs, limits, count, stagger=stagger), 3),
         "shards": [_shard_document(plan.registry, shard) for shard in shards],
     }

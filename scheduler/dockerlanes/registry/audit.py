@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from dockerlanes import tree
+from dockerlanes.git import git, split_paths
 from dockerlanes.registry.models import Registry
 from dockerlanes.registry.ownership import Finder, build_paths, lane_paths, owners
 
@@ -37,7 +38,7 @@ def _missing(registry: Registry) -> list[str]:
     # What git ignores is made by some earlier step, so a fresh checkout lacks it.
     inside = [each for each in absent if not os.path.relpath(root / each, root).startswith("..")]
     asked = b"".join(os.fsencode(f"{each}\0{each}/\0") for each in inside)
-    ignored = tree.split_paths(tree.git(root, "check-ignore", "-z", "--stdin", stdin=asked))
+    ignored = split_paths(git(root, "check-ignore", "-z", "--stdin", stdin=asked))
     generated = {each.rstrip("/") for each in ignored}
     return [
         f"{place}: {pattern} matches no file"

@@ -14,7 +14,7 @@ from dockerlanes.registry.models import Image, ImageKeys
 from dockerlanes.registry.problems import Locate, Place, Problems, keys_of
 
 MOST_LANES = 100_000
-_PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z0-9][\w.-]*)\s*\}\}")
+PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z0-9][\w.-]*)\s*\}\}")
 # A command reads $MATRIX_KEY instead, so that a value can never become shell code.
 _COMMANDS = {"run", "prepare", "cleanup", "build", "verify", "command", "entrypoint"}
 _FREE_KEYS = {"env", "args"}
@@ -188,4 +188,4 @@ class Expander:
             }
         if isinstance(value, list):
             return [self._fill(key, each, row, place) for each in value]
-        return _PLACEHOLDER.sub(replacement, value) if isinstance(value, str) else value
+        return PLACEHOLDER.sub(replacement, value) if isinstance(value, str) else value

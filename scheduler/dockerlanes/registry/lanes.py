@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from dockerlanes.dispatch.jobs import Stage
+from dockerlanes.dispatch.jobs import WEIGHT_POOL, Stage
 from dockerlanes.registry.fields import (
     Command,
     Count,
@@ -29,6 +29,22 @@ def _check_mount(mount: str) -> str:
     if not re.fullmatch(r"[^:]+:/[^:]*(:r[ow])?", mount):
         raise ValueError("expected source:/target or source:/target:ro")
     return mount
+
+
+class Mount(NamedTuple):
+    source: str
+    target: str
+    read_only: bool
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        source, target, *mode = text.split(":")
+        return cls(source, target, mode == ["ro"])
+
+    @property
+    def is_path(self) -> bool:
+        """Otherwise the source names a volume."""
+        return "/" in self.source or self.source[0] in ".~"
 
 
 class Matrix(Table):
@@ -189,9 +205,7 @@ class Lane(LaneKeys):
 
     @property
     def is_live(self) -> bool:
-        return (
-            self.live or any(pool.partition(":")[0] == "live" for pool in self.pools) or bool(self.providers)
-        )
+        return self.live or "live" in self.pools or bool(self.providers)
 
     @property
     def all_secrets(self) -> tuple[str, ...]:
@@ -205,4 +219,4 @@ class Lane(LaneKeys):
         joined += self.pools
         if self.services or self.compose:
             joined.append("service")
-        return tuple(pool for pool in dict.fromkeys(joined) if pool != "docker")
+        return tuple(pool for pool in dict.fromkeys(joined) if pool != WEIGHT_POOL)

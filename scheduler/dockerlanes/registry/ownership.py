@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from dockerlanes import tree
 from dockerlanes.errors import InputError
-from dockerlanes.registry.lanes import Lane
+from dockerlanes.registry.lanes import Lane, Mount
 from dockerlanes.registry.models import Registry
 
 
@@ -35,10 +35,7 @@ class Finder:
 
     @cached_property
     def _ignored(self) -> set[str]:
-        listing = tree.git(
-            self._root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
-        )
-        return {path.rstrip("/") for path in tree.split_paths(listing)}
+        return tree.ignored(self._root)
 
 
 def owned_files(registry: Registry, lanes: Sequence[Lane]) -> dict[str, list[str]]:
@@ -92,10 +89,9 @@ def lane_paths(registry: Registry, lane: Lane) -> Iterator[tuple[str, str]]:
         yield "state", home
     for container in (lane, *lane.services.values()):
         yield from (("copy", pattern) for pattern in container.copy_paths)
-        sources = (mount.partition(":")[0] for mount in container.mounts)
-        # Without a slash or a leading dot it names a volume.
+        sources = (Mount.of(mount) for mount in container.mounts)
         yield from (
-            ("mounts", each) for each in sources if each[0] == "." or ("/" in each and each[0] not in "/~")
+            ("mounts", each.source) for each in sources if each.is_path and each.source[0] not in "/~"
         )
 
 

@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from dockerlanes.registry.lanes import ContainerOptions, Lane
 from dockerlanes.registry.problems import Locate, Place, Problems
+from dockerlanes.registry.variables import PROVIDED, REFERENCE, fixed_variables
 
 _CONTAINER_ONLY = frozenset(ContainerOptions.model_fields) - {"workdir"}
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
@@ -61,7 +62,7 @@ class LaneChecker:
             self._check_image(lane.image, locate("image").at("image"))
         if lane.services:
             self._check_services(lane, locate("services").at("services"))
-        self._check_variables(lane.env, locate("env"))
+        self._check_variables(lane, lane.env, locate("env"))
         for key, message in _misfits(lane):
             self._problems.add(locate(key).at(key), message)
 
@@ -85,7 +86,7 @@ class LaneChecker:
     def _check_services(self, lane: Lane, place: Place) -> None:
         for name, service in lane.services.items():
             self._check_image(service.image, place.at(name, "image"))
-            self._check_variables(service.env, place.at(name))
+            self._check_variables(lane, service.env, place.at(name))
             for earlier in service.after:
                 if earlier not in lane.services:
                     self._problems.add_unknown(place.at(name, "after"), "service", earlier, lane.services)
@@ -99,10 +100,17 @@ class LaneChecker:
                 place, f'with network = "{lane.network}" they are one host and need distinct ports'
             )
 
-    def _check_variables(self, env: Iterable[str], place: Place) -> None:
-        for name in env:
+    def _check_variables(self, lane: Lane, env: Mapping[str, str], place: Place) -> None:
+        for name, value in env.items():
             if not name or "=" in name or "\0" in name:
                 self._problems.add(place.at("env"), f"{name!r} cannot be the name of a variable")
+            elif PROVIDED.fullmatch(name) and value != f"${{{name}}}":
+                self._problems.add(place.at("env", name), "dockerlanes sets this variable")
+            for used in REFERENCE.findall(value):
+                if not PROVIDED.fullmatch(used) and used not in (known := fixed_variables(lane)):
+                    self._problems.add_unknown(
+                        place.at("env", name), "variable", used, [*known, "LANE_ARTIFACTS"]
+                    )
 
 
 def _misfits(lane: Lane) -> Iterable[tuple[str, str]]:

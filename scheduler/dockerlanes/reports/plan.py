@@ -24,7 +24,8 @@ def describe_bound(bound: Bound, limits: dict[str, int]) -> str:
 
 
 def render(plan: Plan) -> str:
-    jobs, guessed, limits = {job.name: job for job in plan.jobs}, set(plan.graph.guessed), plan.graph.limits
+    jobs, limits = {job.name: job for job in plan.jobs}, plan.graph.limits
+    guessed = {job.name for job in plan.jobs if job.stage and job.guessed}
     rows = [
         [
             lane.name,

@@ -10,9 +10,9 @@ from typing import IO, Protocol
 
 from dockerlanes.credentials.forms import document_secrets
 from dockerlanes.errors import SetupError
-from dockerlanes.registry.fields import as_variable
 from dockerlanes.registry.lanes import Lane, Service
 from dockerlanes.registry.problems import suggestion
+from dockerlanes.registry.variables import REFERENCE, fixed_variables, matrix_variables
 from dockerlanes.runners.activity import Activity
 from dockerlanes.runners.context import RunContext
 from dockerlanes.runners.protocol import Verdict
@@ -22,7 +22,6 @@ from dockerlanes.store.logs import Output
 from dockerlanes.store.results import Usage, now
 
 _LONGEST_LOGIN_BYTES = 1024 * 1024
-_REFERENCE = re.compile(r"\$\{((?:LANE|MATRIX)_\w+)\}")
 
 
 class WithdrawnError(Exception):
@@ -161,46 +160,38 @@ class Attempt(Activity):
         self, local: Mapping[str, str], package_path: Callable[[str], str] | None = None
     ) -> dict[str, str]:
         """The lane's own variables. `local` holds those that depend on where it runs."""
-        lane, environ = self.lane, self.run.access.environ
+        lane = self.lane
         ours = self._variables(package_path) | dict(local) | (self.addresses or {})
-        named = (*lane.required_env, *lane.secrets)
         declared = (self.run.registry.states[lane.state].env if lane.state else {}) | lane.env
         if self.addresses is None:
             declared = {name: value for name, value in declared.items() if "${LANE_SERVICE_" not in value}
-        passed = self.run.access.optional(lane) | {name: environ[name] for name in named if name in environ}
-        return passed | self.credentials | ours | _expand(declared, ours) | self.prepared
+        return (
+            self.run.access.passed_on(lane)
+            | self.credentials
+            | ours
+            | _expand(declared, ours)
+            | self.prepared
+        )
 
     def service_environment(self, service: Service) -> dict[str, str]:
         available = self.run.access.environ | self.credentials
         ours = self._variables(None)
-        matrix = {name: value for name, value in ours.items() if name.startswith("MATRIX_")}
+        matrix = matrix_variables(self.lane.row)
         return {name: available[name] for name in service.secrets} | matrix | _expand(service.env, ours)
 
     def _variables(self, package_path: Callable[[str], str] | None) -> dict[str, str]:
         lane = self.lane
         variables = {
-            "LANE_NAME": lane.name,
             "LANE_RUN_ID": self.run.run_id,
             "LANE_ATTEMPT": str(self.number),
             "LANE_SLOT": str(self.slot),
-            **matrix_variables(lane.row),
+            **fixed_variables(lane),
         }
         if uses := self.run.registry.uses(lane):
             variables |= self.run.build_variables(uses, package_path)
-        if lane.part:
-            number, total = lane.part
-            variables |= {
-                "LANE_INDEX": str(number),
-                "LANE_TOTAL": str(total),
-                "LANE_SHARD": f"{number + 1}/{total}",
-            }
         if self._files:
             variables["LANE_FILES"] = "\n".join(self._files)
         return variables
-
-
-def matrix_variables(row: Mapping[str, str]) -> dict[str, str]:
-    return {f"MATRIX_{as_variable(key)}": value for key, value in row.items()}
 
 
 def _expand(env: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
@@ -211,4 +202,4 @@ def _expand(env: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, s
             )
         return variables[match[1]]
 
-    return {name: _REFERENCE.sub(value_of, value) for name, value in env.items()}
+    return {name: REFERENCE.sub(value_of, value) for name, value in env.items()}

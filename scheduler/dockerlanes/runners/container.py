@@ -60,6 +60,8 @@ class ContainerLane:
 
     async def wait(self) -> Exit:
         state = await self.container.wait()
+        if state["ExitCode"] == 127 and "exec sh failed" in self._attempt.output.tail():
+            self._attempt.output.note("the image has no sh; write `run` as a list of arguments")
         return Exit(state["ExitCode"], bool(state.get("OOMKilled")))
 
     async def stop(self, *, force: bool) -> None:
@@ -105,7 +107,9 @@ class ContainerLane:
             volume = f"dockerlanes-{project}-cache-{lane.cache}"
             attempt.run.claim.use(volume)
             await create_volume(self._dock.engine, volume, {PROJECT_LABEL: project})
-            config["HostConfig"]["Binds"].append(f"{volume}:{staging.CACHE}")
+            config["HostConfig"]["Mounts"].append(
+                {"Type": "volume", "Source": volume, "Target": staging.CACHE}
+            )
         return config
 
     async def _note_older_files(self) -> None:

@@ -9,7 +9,7 @@ import anyio
 from dockerlanes.engine.client import Json
 from dockerlanes.engine.containers import Container, spool
 from dockerlanes.errors import SetupError
-from dockerlanes.registry.lanes import ContainerOptions
+from dockerlanes.registry.lanes import ContainerOptions, Mount
 from dockerlanes.runners import staging
 from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.dock import Dock
@@ -45,21 +45,19 @@ def container_config(
             "NanoCpus": options.cpus and round(options.cpus * 1e9),
             "ShmSize": options.shm_size,
             "Privileged": options.privileged,
-            "Binds": [_bind(mount, root) for mount in options.mounts],
+            "Mounts": [_mount(Mount.of(mount), root) for mount in options.mounts],
             **network,
         },
     }
 
 
-def _bind(mount: str, root: Path) -> str:
-    source, _, rest = mount.partition(":")
-    if source.startswith("/") or not ("/" in source or source[0] in ".~"):
-        return mount
-    path = (root / Path(source).expanduser()).resolve()
-    # The engine would make a missing source, as root, in the checkout.
-    if not path.exists():
-        raise SetupError(f"mounts: {path} does not exist")
-    return f"{path}:{rest}"
+def _mount(mount: Mount, root: Path) -> Json:
+    """Unlike `Binds`, this form refuses a missing source, where the engine would make an empty one as root."""
+    source = mount.source
+    if mount.is_path and not source.startswith("/"):
+        source = str((root / Path(source).expanduser()).resolve())
+    kind = "bind" if mount.is_path else "volume"
+    return {"Type": kind, "Source": source, "Target": mount.target, "ReadOnly": mount.read_only}
 
 
 async def create(container: Container, config: Json) -> None:

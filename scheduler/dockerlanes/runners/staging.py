@@ -1,6 +1,7 @@
 """The files that go into a container, and the places and variables that a lane finds there."""
 
 import os
+import posixpath
 import stat
 import tarfile
 import time
@@ -55,7 +56,7 @@ def brings_files(attempt: Attempt) -> bool:
 def workdir(options: ContainerOptions) -> str | None:
     """None leaves it to the image."""
     if options.workdir:
-        return str(PurePosixPath(WORKSPACE, options.workdir))
+        return posixpath.normpath(posixpath.join(WORKSPACE, options.workdir))
     return WORKSPACE if options.copy_paths else None
 
 
@@ -84,6 +85,8 @@ class Packer:
         lane, run = attempt.lane, attempt.run
         self.add_folder(ARTIFACTS, 0o777)
         self.add_project(run.registry.root, lane.copy_paths)
+        if (folder := workdir(lane)) and PurePosixPath(folder).is_relative_to(WORKSPACE):
+            self.add_folder(folder)
         for name in run.registry.uses(lane):
             if name in run.packages:
                 self.add_tree(run.packages[name], package_path(name))

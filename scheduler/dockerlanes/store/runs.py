@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from dockerlanes.errors import InputError
 from dockerlanes.registry.problems import explain, suggestion
-from dockerlanes.store.claims import claims, is_held
+from dockerlanes.store.claims import live_claims
 from dockerlanes.store.journal import JOURNAL, replay
 from dockerlanes.store.layout import Store
 from dockerlanes.store.results import Summary, now
@@ -39,6 +39,9 @@ def create_run_folder(store: Store, run_id: str | None, log_dir: str | None) -> 
         raise InputError("a run cannot have the id `latest`, which means the newest run")
     listed = store.folder / run_id
     folder = Path(log_dir).resolve() if log_dir else listed
+    if listed.is_symlink() and not listed.exists():
+        # The folder that it led to is gone, and with it the run.
+        listed.unlink(missing_ok=True)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=bool(log_dir) and not any(folder.glob("*")))
     except FileExistsError:
@@ -54,12 +57,7 @@ def create_run_folder(store: Store, run_id: str | None, log_dir: str | None) -> 
 
 
 def live_folders(store: Store) -> set[Path]:
-    found = set()
-    for claim in claims(store):
-        with suppress(OSError):
-            if is_held(claim.lock):
-                found.add(claim.run_folder.resolve())
-    return found
+    return {claim.run_folder.resolve() for claim in live_claims(store)}
 
 
 def is_run(folder: Path) -> bool:
@@ -77,13 +75,13 @@ def run_folders(store: Store) -> list[Path]:
     return [folder for _, folder in sorted(dated)]
 
 
-def find_run(store: Store | None, run: str, *, live: bool = False) -> Path:
+def find_run(store: Store, run: str, *, live: bool = False) -> Path:
     """The folder or file that RUN means. With `live`, a run that is still going counts too."""
     path = Path(run)
-    if store is None or "/" in run or not (run == "latest" or is_run(store.folder / run)):
+    if "/" in run or not (run == "latest" or is_run(store.folder / run)):
         if path.exists():
             return path
-        if store is None or "/" in run:
+        if "/" in run:
             raise InputError(f"{run} does not exist")
     going = set() if live else live_folders(store)
     if run == "latest":

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from dockerlanes import tree
+from dockerlanes.git import git, split_paths
 from dockerlanes.store.layout import ARTIFACTS
 from dockerlanes.store.results import Source
 
@@ -19,15 +19,18 @@ _GITHUB = {
 
 def read_source(root: Path) -> Source:
     """Changes are those to files that git tracks: a CI job's downloads and outputs are no other source."""
-    found = tree.git(root, "rev-parse", "--show-cdup", "--verify", "HEAD")
+    found = git(root, "rev-parse", "--show-cdup", "--verify", "HEAD")
     if found is None:
         return Source()
     up, _, commit = found.decode().removesuffix("\n").rpartition("\n")
     # Of the whole repository, since a build context or a script may lie outside the project.
-    listing = tree.git(root / up, "diff", "-z", "--name-only", "--no-renames", "HEAD", "--")
-    changed = [path for path in tree.split_paths(listing) if f"/{ARTIFACTS}/" not in f"/{path}"]
-    changes = tree.digest(tree.hashes(root / up, changed))[:16] if changed else None
-    return Source(commit=commit, changes=changes)
+    listing = git(root / up, "diff", "-z", "--name-only", "--no-renames", "HEAD", "--")
+    changed = [path for path in split_paths(listing) if f"/{ARTIFACTS}/" not in f"/{path}"]
+    if not changed:
+        return Source(commit=commit)
+    from dockerlanes import tree
+
+    return Source(commit=commit, changes=tree.digest(tree.hashes(root / up, changed))[:16])
 
 
 def github_context() -> dict[str, str]:
