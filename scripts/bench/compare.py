@@ -1,6 +1,7 @@
 """Runs dockerlanes and its peers as whole processes, and prints what each took as a Markdown table."""
 
 import argparse
+import compileall
 import sys
 import tempfile
 from pathlib import Path
@@ -44,6 +45,8 @@ def main() -> None:
     if impossible := set(options.cases) - set(possible):
         parser.error(f"unknown, or in need of --workloads: {', '.join(impossible)}")
 
+    # As pip does when it installs a wheel.
+    compileall.compile_dir(REPOSITORY / "scheduler", quiet=1)
     print("| work | measured | target | met |\n| --- | --- | --- | --- |")
     for name in options.cases or possible:
         arguments = [files] if name in _NEED_WORKLOADS else [_busybox()] if name in _NEED_AN_IMAGE else []

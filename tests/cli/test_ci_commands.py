@@ -63,6 +63,7 @@ def test_the_slowest_of_four_shards_is_near_the_bound(project):
 
 def test_an_unchanged_project_has_nothing_to_run_and_plan_says_why_otherwise(project):
     project.registry("[lanes]\na = { run = 'false', paths = ['src'] }")
+    project.write("src/old")
     project.commit()
     assert "Nothing to run" in project.run("all", "--changed", "main").err
     project.write("src/new")

@@ -152,3 +152,52 @@ def test_reruns_chain_and_take_over_only_limits_and_matrix_values(project):
     project.run("rerun")
     assert (project.outcomes(), project.summary()["limits"]["npm"]) == ({"a-9": "passed"}, 1)
     assert "Nothing to rerun" in project.run("rerun").err
+
+
+def test_missing_paths_are_all_named_before_anything_starts(project):
+    project.write("data/x")
+    project.registry("""
+        images.app.context = "absent"
+        [lanes]
+        copies = { run = "true", image = "app", copy = ["scr"], mounts = "data:/d" }
+        owns = { run = "true", files = ["data/x", "data/renamed"], workdir = "nowhere" }
+        prepared = { run = "true", workdir = "later", prepare = "mkdir later" }
+    """)
+    lines = project.run("all", code=2).err.splitlines()
+    keys = "lanes.copies.copy lanes.owns.files lanes.owns.workdir images.app.context images.app.dockerfile"
+    assert [line.split(": ")[1] for line in lines] == [*keys.split(), "lanes.copies.mounts"]
+    assert not project.store.exists()
+
+
+def test_no_lane_changes_the_package_that_another_tests(project):
+    project.registry("""
+        packages.app.build = 'echo built > "$PACKAGE_OUT/app"'
+        lanes.spoils = { needs = "app", run = 'echo spoiled > "$LANE_PACKAGE_APP/app"' }
+        lanes.reads = { needs = "app", run = 'cat "$LANE_PACKAGE_APP/app"', stage = "final" }
+    """)
+    project.run("all")
+    assert project.log("reads") == "built\n"
+
+
+def test_a_file_that_holds_no_timings_is_left_alone(project):
+    project.registry('lanes.a.run = "true"')
+    other = project.write("package.json", '{"name": "app"}')
+    assert "no timings file" in project.run("all", "--timings-file", other).err
+    assert other.read_text() == '{"name": "app"}'
+
+
+def test_a_closed_pipe_changes_no_exit_code(project):
+    project.registry('lanes.a = { run = "true", files = ["absent"] }')
+    process = project.start("audit", env={"PYTHONUNBUFFERED": ""})
+    process.stdout.close()
+    assert process.wait() == 1
+
+
+def test_merge_refuses_a_run_of_other_source_than_the_plans(project):
+    project.registry('lanes.a.run = "true"')
+    project.write("code", "1")
+    project.commit()
+    project.write("plan.json", project.run("plan", "--json").out)
+    project.write("code", "2")
+    project.run("all")
+    assert "another source" in project.run("merge", "latest", "--plan", "plan.json", code=1).err

@@ -89,7 +89,7 @@ def test_a_lease_is_released_however_its_lane_ends(project, broker):
     fails = { extends = "leased", run = "false" }
     hangs = { extends = "leased", run = "sleep 600", timeout = "100ms" }
     unprepared = { extends = "leased", run = "true", prepare = "false" }
-    nowhere = { extends = "leased", run = "true", workdir = "absent" }
+    nowhere = { extends = "leased", run = "true", workdir = "absent", prepare = "true" }
     retried = { extends = "leased", run = "echo HTTP 429; test $LANE_ATTEMPT = 2", retry-delay = "10ms" }
     """
     set_up(project, broker, lanes)

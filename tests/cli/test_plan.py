@@ -100,3 +100,16 @@ def test_list_shows_manual_lanes_and_groups(project):
     project.registry(REGISTRY)
     lanes = {lane["name"]: lane for lane in project.run("list", "--json").json["lanes"]}
     assert (lanes["by-hand"]["manual"], lanes["short"]["groups"]) == (True, ["smoke"])
+
+
+def test_host_lanes_take_turns_where_one_could_pass_on_anothers_report(project):
+    project.registry("""
+        [lanes]
+        judged = { run = "true", junit = "out/*.xml", artifacts = "out/*.xml", estimate = "1s" }
+        wide = { run = "true", artifacts = "./out", estimate = "1s" }
+        apart = { run = "echo {{v}}", matrix.v = [1, 2], junit = "*", artifacts = "own-{{v}}-*", estimate = "1s" }
+    """)
+    result = project.run("plan", "--json", "--repeat", 3)
+    assert result.json["turns"] == [{"resource": "files out", "lanes": ["judged", "wide"]}]
+    assert result.json["estimateSeconds"] == 6
+    assert "write $MATRIX_V" in result.err

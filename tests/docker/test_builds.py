@@ -61,11 +61,14 @@ def test_repeated_changes_do_not_pile_up_images(app):
     assert len([tag for tag in app.image_tags() if "/full:" in tag]) == 3
 
 
-def test_no_build_uses_the_last_build_and_never_makes_one(app):
+def test_no_build_uses_the_last_build_and_never_makes_one(app, busybox):
     app.run("all", "--no-build", code=1)
     assert not (app.root / "builds").exists()
     app.run("all")
     app.write("src/version", "2")
+    app.run("all", "--no-build")
+    assert app.log("show") == "a1"
+    assert f"--image full={busybox}" in app.run("all", "--image", f"full={busybox}", code=1).err
     app.run("all", "--no-build")
     assert app.log("show") == "a1"
 
@@ -111,7 +114,7 @@ def test_results_in_the_context_do_not_change_the_image(project, busybox):
     project.registry('images.app.context = "."\nlanes.a = { image = "app", run = "ls -A /src" }')
     project.run("all")
     first = project.summary()["images"]
-    project.run("all")
+    project.run("all", "--log-dir", "logs/here")
     assert project.summary()["images"] == first
     assert project.log("a").split() == [".dockerignore", "Dockerfile", "scenarios"]
 
@@ -153,3 +156,26 @@ def test_checkouts_that_share_an_engine_run_their_own_images(make_project, busyb
     for project, process in zip(checkouts, processes, strict=True):
         project.finish(process)
         assert project.log("show").startswith(project.root.name)
+
+
+def test_what_a_container_wrote_as_another_user_becomes_the_callers(project, busybox):
+    project.registry(f"""
+        [packages.app]
+        build = '''docker run --rm -v "$PACKAGE_OUT:/out" {busybox} sh -c '
+            mkdir -m 700 /out/deep && echo made > /out/deep/file && chmod 600 /out/deep/file && chown -R 4321 /out/*'
+        '''
+        [lanes.a]
+        needs = "app"
+        run = 'cat "$LANE_PACKAGE_APP/deep/file"'
+    """)
+    project.run("all")
+    assert project.log("a") == "made\n"
+    assert {path.stat().st_uid for path in project.store.glob(".builds/app/**/*")} == {os.getuid()}
+
+
+def test_a_user_can_write_in_its_workdir(project, busybox):
+    project.registry(
+        f'lanes.a = {{ image = "{busybox}", user = "app", workdir = "sub", run = "touch made" }}'
+    )
+    project.run("all")
+    assert project.outcomes() == {"a": "passed"}

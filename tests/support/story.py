@@ -78,7 +78,7 @@ class Story:
 
     def finish(self, seconds=10, **facts):
         self.tell(events.RunEnded(at=self.at(seconds), **facts))
-        return self.record.summary()
+        return self.record.close()
 
 
 def mixed_story(folder):

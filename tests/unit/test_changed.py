@@ -31,7 +31,7 @@ REGISTRY = """
     sidecar = { extends = "plain", services.db = { image = "base", copy = ["seed.sql"] } }
     part = { extends = "plain", files = ["tests/*.py"], split = 2 }
 """
-FILES = "src/a/main.c images/base/Dockerfile ../shared/x homes/old/rc scripts/go tests/a.py tests/b.py real/x"
+FILES = "docs/a.md src/a/main.c images/base/Dockerfile ../shared/x homes/old/rc scripts/go tests/a.py tests/b.py real/x"
 
 
 @pytest.fixture
@@ -134,3 +134,27 @@ def test_a_runs_source_covers_tracked_files_of_the_whole_repository(app):
     assert (clean.commit, clean.changes) == (app.git("rev-parse", "HEAD"), None)
     edits = {app.write("../shared/x", text) and read_source(app.root).changes for text in "23"}
     assert len(edits - {None}) == 2
+
+
+def test_a_change_behind_a_link_counts_and_so_does_a_path_that_matches_nothing(app):
+    (app.root / "scripts/linked").symlink_to("../real/x")
+    app.git("add", "-A")
+    app.git("commit", "-qm", "link")
+    app.write("real/x", "2")
+    assert list(changed(app, "HEAD")) == ["host", "copier"]
+    app.registry('lanes.typo = { run = "true", paths = ["dosc/**"] }')
+    app.git("commit", "-qam", "typo")
+    assert "matches nothing" in changed(app, "HEAD")["typo"]
+
+
+@pytest.mark.parametrize(
+    "path", ["e2e/app/Dockerfile", "e2e/app.env", "seed/a.sql", "e2e/more/site/x", "README"]
+)
+def test_what_a_compose_file_reads_picks_its_lane(project, path):
+    project.registry('lanes.a = { run = "true", compose = "e2e/compose.yaml", paths = ["scenarios"] }')
+    main = "include: [more/compose.yaml]\nservices: { a: { build: app, env_file: app.env, volumes: ['../seed:/s'] } }"
+    project.write("e2e/compose.yaml", main)
+    project.write("e2e/more/compose.yaml", "services: { b: { build: { context: site } } }")
+    project.commit()
+    project.write(path)
+    assert changed(project) == ({} if path == "README" else {"a": f"{path} changed (compose)"})

@@ -15,8 +15,8 @@ from dockerlanes.dispatch.jobs import Job
 from dockerlanes.reports import markdown
 from dockerlanes.reports.display import open_display
 from dockerlanes.reports.forecast import Forecast
-from dockerlanes.reports.text import plain
 from dockerlanes.store import events
+from dockerlanes.text import plain
 from support.story import HOSTILE, Story, mixed_story, play_mixed
 
 

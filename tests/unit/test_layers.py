@@ -25,6 +25,8 @@ def importers_of(prefix):
         ("docker", {"engine"}),
         ("kubernetes", {"cluster"}),
         ("typer", {"cli"}),
+        ("dockerlanes.reports", {"reports", "execution", "onboarding", "cli"}),
+        ("dockerlanes.planning", {"planning", "builds", "reports", "execution", "onboarding", "cli"}),
         ("dockerlanes.cli", {"cli", "__main__.py"}),
         ("dockerlanes.execution", {"execution", "cleaning", "cli"}),
     ],

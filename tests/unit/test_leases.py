@@ -5,7 +5,8 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from dockerlanes.credentials.leases import Broker, Leases, check_url, release_orphans
+from dockerlanes.credentials.broker import Broker, check_url, release_orphans
+from dockerlanes.credentials.leases import Leases
 from dockerlanes.credentials.masking import Masker
 from dockerlanes.errors import SetupError
 from support.broker import LoopbackBroker, refusal

@@ -9,7 +9,7 @@ from xml.sax.saxutils import escape
 import pytest
 
 from dockerlanes.credentials.masking import Masker
-from dockerlanes.reports.text import plain
+from dockerlanes.text import plain
 
 SECRET = "sk-Canary/7f3+a9 <&\"'>~é??>>>0123456789"
 PEM = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\nab\n-----END KEY-----\n"
@@ -203,3 +203,10 @@ def test_hundreds_of_secrets_are_found_at_any_offset():
         lead = "." * (number % 5)
         assert masker.text(lead + secret) == f"{lead}***"
         assert masker.text(lead + base64.b64encode(secret.encode()).decode()) == f"{lead}***"
+
+
+def test_backslash_quoting_and_utf_16_are_masked():
+    masker = Masker(["hunter2!canary$99", "clé-secrète"])
+    assert masker.text(r"hunter2\!canary\$99") == "***"
+    stream = masker.stream()
+    assert stream.feed("clé-secrète".encode("utf-16-le")) + stream.flush() == b"***"

@@ -6,7 +6,7 @@ import pytest
 from dockerlanes.planning.merge import merge
 from dockerlanes.planning.rerun import unproven
 from dockerlanes.planning.saved import SavedPlan
-from dockerlanes.store.merged import gather
+from dockerlanes.reports.merged import gather
 from dockerlanes.store.results import Absence, LaneResult, Phase, Source, Summary
 from dockerlanes.store.runs import StoredRun
 

@@ -107,6 +107,8 @@ def test_all_problems_come_at_once_with_file_and_key(read):
         ('lanes.a = { run = "true", retry-on = ["x"] }', "this needs retries"),
         ('lanes.a = { run = "true", idle_timeout = "1s" }', "did you mean 'idle-timeout'"),
         ('lanes.a = { run = "true", name = "b" }', "unknown key 'name'"),
+        ('lanes.a = { run = "true", env.A = "${LANE_ARTIFACT}" }', "did you mean 'LANE_ARTIFACTS'"),
+        ('lanes.a = { run = "true", env.LANE_NAME = "b" }', "dockerlanes sets this variable"),
         ('lanes.a = { run = " " }', "expected a command"),
         ("lanes.a = { weight = 1 }", "lanes.a.run: this key is required"),
         ('lanes.a = { run = "true", user = "app" }', "lanes.a.user: this needs a lane with an image"),

@@ -5,7 +5,8 @@ import tracemalloc
 import pytest
 
 from dockerlanes.reports.echo import Echo
-from dockerlanes.reports.text import log_tail, plain
+from dockerlanes.store.tails import log_tail
+from dockerlanes.text import plain
 
 
 @pytest.mark.parametrize(

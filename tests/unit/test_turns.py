@@ -113,7 +113,7 @@ def test_a_missing_file_is_bad_input_unless_prepare_may_write_it(contested):
 
 def test_host_lanes_take_turns_on_a_report_in_the_checkout(contested):
     lanes = '[lanes.a]\nrun = "true"\nsplit = 2\nartifacts = "out/*"\njunit = "out/*.xml"'
-    assert contested("", lanes) == {"files ./out/*": ["a-0", "a-1"]}
+    assert contested("", lanes) == {"files out": ["a-0", "a-1"]}
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ class Generation:
     name: str
     # An image's id, or a hash of a package's files.
     content: str
+    # The user supplied it, so it is not what was last built here.
+    adopted: bool = False
 
 
 _GENERATIONS = TypeAdapter(list[Generation], config=ConfigDict(defer_build=True))
@@ -57,10 +59,15 @@ class Catalog:
             (each for each in self.generations() if fingerprint and each.fingerprint == fingerprint), None
         )
 
+    def last_built(self) -> Generation | None:
+        return next((each for each in self.generations() if not each.adopted), None)
+
     def promote(self, current: Generation, in_use: set[str]) -> list[Generation]:
         """Makes it the newest. Returns those that have dropped out and that no live run uses."""
         with locked(self._lock):
             before = self.generations()
+            if current.adopted and any(each.name == current.name and not each.adopted for each in before):
+                return []
             ranked = [current, *(each for each in before if each.name != current.name)]
             dropped = [each for each in ranked[GENERATIONS_KEPT:] if each.name not in in_use]
             kept = [each for each in ranked if each not in dropped]

@@ -10,7 +10,8 @@ import anyio
 from dockerlanes import tree
 from dockerlanes.builds.build import Build
 from dockerlanes.builds.catalog import Catalog, repository, repository_prefix
-from dockerlanes.builds.contexts import base_images, stage_context
+from dockerlanes.builds.contexts import stage_context
+from dockerlanes.builds.dockerfile import base_images
 from dockerlanes.builds.images import BUILDER_SETTINGS, Images
 from dockerlanes.engine.client import Engine, Json
 from dockerlanes.engine.images import inspect_image, untag_image
@@ -35,8 +36,7 @@ async def prepare_images(build: Build, images: Images, job: str, lanes: Sequence
         folder = str(run.claim.folder)
         ours = {"LANE_RUN_ID": run.run_id, "LANE_SLOT": "0", "LANE_ARTIFACTS": folder, "LANE_CACHE": folder}
         ours |= run.build_variables(lane.needs)
-        named = (*lane.optional_env, *lane.required_env, *lane.secrets)
-        passed = {name: run.access.environ[name] for name in named if name in run.access.environ}
+        passed = run.access.passed_on(lane)
         compose = Compose(build, build.host, lane, passed | foreseen_variables(run.registry, lane, ours))
         await dock.compose_images.provide(build, compose, await compose.model(), build.key)
 
@@ -136,8 +136,8 @@ class ComposeImages:
 
     async def _without_results(self, keys: Json, stage: Path) -> Json:
         """The keys that move a context which holds our results: they would spoil Docker's cache."""
-        context, results = Path(keys["context"]), self._run.claim.store.folder
-        if not results.is_relative_to(context):
+        context = Path(keys["context"])
+        if not (results := self._run.results_in(context)):
             return {}
         dockerfile = await anyio.to_thread.run_sync(
             stage_context, context, _dockerfile(keys), {}, results, stage

@@ -1,9 +1,9 @@
-"""Docker build contexts: adding packages to one, and reading a Dockerfile's base images."""
+"""Docker build contexts: with packages added, and without our results."""
 
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
@@ -14,7 +14,7 @@ _IGNORE = ".dockerignore"
 
 
 def stage_context(
-    context: Path, dockerfile: Path, packages: Mapping[str, Path], results: Path, stage: Path
+    context: Path, dockerfile: Path, packages: Mapping[str, Path], results: Sequence[Path], stage: Path
 ) -> Path:
     """Mirrors a context with the packages in it and without our results, which would spoil Docker's cache.
 
@@ -23,7 +23,11 @@ def stage_context(
     own_rules = dockerfile.with_name(dockerfile.name + _IGNORE)
     rules = _read(context / _IGNORE)
     left_out = _surely_ignored(rules) if not own_rules.exists() else set()
-    left_out |= {_IGNORE, os.path.relpath(results, context), *(f"packages/{name}" for name in packages)}
+    left_out |= {
+        _IGNORE,
+        *(os.path.relpath(each, context) for each in results),
+        *(f"packages/{name}" for name in packages),
+    }
     inside = dockerfile.is_relative_to(context)
     if inside:
         left_out -= {
@@ -31,10 +35,9 @@ def stage_context(
         }
     _mirror(context, stage, left_out)
     # The folder that holds the results would otherwise appear between the first run and the second.
-    if results.is_relative_to(context) and not any(
-        (holder := stage / results.parent.relative_to(context)).glob("*")
-    ):
-        remove_tree(holder)
+    for holder in (stage / each.parent.relative_to(context) for each in results):
+        if holder != stage and not any(holder.glob("*")):
+            remove_tree(holder)
     if (stage / "packages").is_symlink():
         (stage / "packages").unlink()
     for name, folder in packages.items():
@@ -88,28 +91,3 @@ def _mirror(source: Path, target: Path, left_out: set[str]) -> None:
             shutil.copy2(source / path, target / path, follow_symlinks=False)
     for path in reversed(folders):
         shutil.copystat(source / path, target / path)
-
-
-def base_images(dockerfile: Path, arguments: Mapping[str, str]) -> list[str]:
-    """The references in its FROM lines, as far as they are known without building."""
-    text = re.sub(r"\\\s*\n", " ", _read(dockerfile))
-    values: dict[str, str] = {}
-    stages = {"scratch"}
-    bases: list[str] = []
-
-    def value_of(match: re.Match[str]) -> str:
-        return values.get(match[1] or match[3]) or match[2] or "$"
-
-    for instruction, rest in re.findall(r"(?im)^\s*(ARG|FROM)\s+(.+)$", text):
-        words = [
-            word
-            for word in re.sub(r"\$\{(\w+)(?::-([^}]*))?\}|\$(\w+)", value_of, rest).split()
-            if word[:2] != "--"
-        ]
-        if instruction.upper() == "FROM" and words:
-            bases.append("$" if words[0].lower() in stages else words[0])
-            stages.update(name.lower() for name in words[2:3])
-        elif not bases:
-            for name, _, default in (word.partition("=") for word in words):
-                values[name] = arguments.get(name, default.strip("\"'"))
-    return [base for base in dict.fromkeys(bases) if "$" not in base]

@@ -11,11 +11,11 @@ from typing import Any
 
 from dockerlanes.builds.receipt import RECEIPT, Entry, ImageEntry, Origins, Receipt, checksum, load_receipt
 from dockerlanes.errors import EngineError, InputError
+from dockerlanes.machine import architecture
 from dockerlanes.registry.models import Registry
 from dockerlanes.store.layout import write_whole
 
 AT_ONCE = 4
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 class Export:
@@ -78,7 +78,7 @@ class Export:
 
 
 def host_platform() -> str:
-    return f"{sys.platform}/{_ARCHITECTURES.get(platform.machine(), platform.machine())}"
+    return f"{sys.platform}/{architecture(platform.machine())}"
 
 
 def engine_platform(environ: Mapping[str, str]) -> str:

@@ -4,7 +4,8 @@ import anyio
 
 from dockerlanes.builds.build import Build
 from dockerlanes.builds.catalog import Catalog, Generation, repository
-from dockerlanes.builds.contexts import base_images, stage_context
+from dockerlanes.builds.contexts import stage_context
+from dockerlanes.builds.dockerfile import base_images
 from dockerlanes.engine.client import Engine
 from dockerlanes.engine.images import inspect_image, tag_image, untag_image
 from dockerlanes.errors import SetupError
@@ -21,7 +22,7 @@ class Images:
     def __init__(self, run: RunContext, engine: Engine) -> None:
         self._run = run
         self._engine = engine
-        self._pulled: set[str] = set()
+        self.pulled: set[str] = set()
         self._pulling: dict[str, anyio.Lock] = {}
 
     async def pull(
@@ -34,15 +35,15 @@ class Images:
             is_id = found is not None and found["Id"].removeprefix("sha256:").startswith(
                 reference.removeprefix("sha256:")
             )
-            build.reused = found is not None and (
-                is_id or (self._run.options.pull == "missing" and not always) or reference in self._pulled
+            current = found is not None and (
+                is_id or (self._run.options.pull == "missing" and not always) or reference in self.pulled
             )
-            if not build.reused:
+            if not current:
                 flags = [f"--platform={platform}"] if platform else []
                 await build.command(
                     f"docker pull {reference}", ["docker", "pull", *flags, "--", reference], {}
                 )
-                self._pulled.add(reference)
+                self.pulled.add(reference)
                 found = await inspect_image(self._engine, reference)
         if not found:
             raise SetupError(f"{reference} is not there after its pull")
@@ -59,13 +60,13 @@ class Images:
         build.reused = True
         if verify := self._run.registry.images[name].verify:
             await build.command("verify", verify, {"IMAGE_TAG": reference})
-        return await self.register(name, image_id, None)
+        return await self.register(name, image_id, None, adopted=True)
 
     async def make(self, build: Build, name: str) -> ResolvedImage:
         run, image = self._run, self._run.registry.images[name]
         catalog = Catalog(run.claim.store, name)
         if not run.options.build:
-            if not (latest := await self.still_there(next(iter(catalog.generations()), None))):
+            if not (latest := await self.still_there(catalog.last_built())):
                 raise SetupError("it has not been built here, and --no-build forbids that")
             build.reused = True
             return await self.register(name, latest.content, None)
@@ -102,7 +103,9 @@ class Images:
             self._run.claim.use(generation.name)
         return generation if generation and await inspect_image(self._engine, generation.content) else None
 
-    async def register(self, name: str, image_id: str, fingerprint: str | None) -> ResolvedImage:
+    async def register(
+        self, name: str, image_id: str, fingerprint: str | None, *, adopted: bool = False
+    ) -> ResolvedImage:
         """Tags it by its id, and lets old generations go. Without a fingerprint it keeps the one that it had."""
         run, catalog = self._run, Catalog(self._run.claim.store, name)
         tag = f"{repository(run.registry.root, name)}:{image_id.removeprefix('sha256:')[:16]}"
@@ -110,7 +113,7 @@ class Images:
         await tag_image(self._engine, image_id, tag)
         if fingerprint is None:
             fingerprint = next((each.fingerprint for each in catalog.generations() if each.name == tag), "")
-        for old in catalog.promote(Generation(fingerprint, tag, image_id), in_use(run.claim.store)):
+        for old in catalog.promote(Generation(fingerprint, tag, image_id, adopted), in_use(run.claim.store)):
             # The catalog may have come with a copy of another checkout.
             if old.name.startswith(f"{repository(run.registry.root, name)}:"):
                 await untag_image(self._engine, old.name)
@@ -139,9 +142,9 @@ class Images:
                 await self.pull(build, base, image.platform)
 
         packages = {name: run.packages[name] for name in image.needs if name in run.packages}
-        stage, results = run.claim.folder / f"{build.serial}-context", run.claim.store.folder
+        stage, results = run.claim.folder / f"{build.serial}-context", run.results_in(context)
         try:
-            if packages or results.is_relative_to(context):
+            if packages or results:
                 dockerfile = await anyio.to_thread.run_sync(
                     stage_context, context, dockerfile, packages, results, stage
                 )

@@ -9,6 +9,7 @@ from dockerlanes import tree
 from dockerlanes.builds.build import Build
 from dockerlanes.builds.catalog import Catalog, Generation
 from dockerlanes.errors import SetupError
+from dockerlanes.runners import shim
 from dockerlanes.store.claims import in_use
 from dockerlanes.store.layout import remove_tree
 
@@ -50,7 +51,7 @@ async def make_package(build: Build, name: str) -> None:
         fingerprint, generation = "", next(iter(catalog.generations()), None)
     if generation:
         run.claim.use(generation.name)
-    # A host lane can write into the folder, and what it changed is no longer the package.
+    # A folder that was edited since is no longer the package.
     build.reused = (
         generation is not None and await content_of(catalog.folder / generation.name) == generation.content
     )
@@ -69,7 +70,11 @@ async def _build(build: Build, name: str, catalog: Catalog, fingerprint: str) ->
     draft = run.claim.folder / f"package-{name}"
     draft.mkdir()
     variables = build.variables(package) | {"PACKAGE_OUT": str(draft)}
-    await build.command("build", package.build, variables, package.timeout)
+    try:
+        await build.command("build", package.build, variables, package.timeout)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await shim.take_back(build, [draft])
     if not await content_of(draft):
         raise SetupError("build wrote nothing into $PACKAGE_OUT")
     if package.verify:

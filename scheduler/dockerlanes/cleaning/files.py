@@ -21,7 +21,12 @@ _SETTLED_SECONDS = 60
 def current_builds(store: Store) -> set[str]:
     """The names of the newest generation of each image and package."""
     catalogs = (Catalog(store, folder.name) for folder in store.builds.glob("*/"))
-    return {each.name for catalog in catalogs for each in catalog.generations()[:1]}
+    return {
+        each.name
+        for catalog in catalogs
+        for each in (*catalog.generations()[:1], catalog.last_built())
+        if each
+    }
 
 
 def clean_files(chore: Chore) -> None:

@@ -16,7 +16,7 @@ from dockerlanes.errors import InputError
 from dockerlanes.planning.plan import make_build_plan
 from dockerlanes.registry.loading import matching
 from dockerlanes.registry.problems import unknown
-from dockerlanes.reports.text import counted
+from dockerlanes.text import counted
 
 _FLAGS = (
     *("build_parallelism", "pull", "build", "dry_run", "preflight", "fail_fast", "verbose", "deadline"),

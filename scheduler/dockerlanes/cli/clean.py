@@ -11,8 +11,8 @@ from dockerlanes.cli.project import find_project, open_project, say, warn
 from dockerlanes.durations import parse_duration
 from dockerlanes.errors import DockerlanesError, InputError
 from dockerlanes.registry.settings import Options
-from dockerlanes.reports.text import plain
 from dockerlanes.store.layout import Store
+from dockerlanes.text import plain
 
 _RUNS_KEPT = 10
 

@@ -8,14 +8,14 @@ import anyio
 import typer
 
 from dockerlanes.cli.flags import Flags, with_flags
-from dockerlanes.cli.history import find_store
 from dockerlanes.cli.project import Project, find_project, open_project
 from dockerlanes.cli.selecting import select
+from dockerlanes.cli.stores import find_store
 from dockerlanes.errors import EngineError, InputError
 from dockerlanes.onboarding import checkup
 from dockerlanes.onboarding.findings import Finding
 from dockerlanes.reports.findings import render
-from dockerlanes.reports.text import counted
+from dockerlanes.text import counted
 
 _INPUTS = {"registry", "credentials"}
 

@@ -6,8 +6,8 @@ import typer
 
 from dockerlanes.cli.flags import Flags, with_flags
 from dockerlanes.cli.project import open_project
-from dockerlanes.planning.plan import to_json
 from dockerlanes.reports.tables import table
+from dockerlanes.store.documents import to_json
 
 
 @with_flags("matrix")

@@ -101,7 +101,7 @@ def _flush() -> None:
 
 
 def _complain(message: str, exit_code: int) -> int:
-    from dockerlanes.reports.text import plain
+    from dockerlanes.text import plain
 
     print("\n".join(f"error: {line}" for line in plain(message).splitlines()), file=sys.stderr)
     return exit_code

@@ -13,16 +13,13 @@ from dockerlanes.errors import InputError
 from dockerlanes.planning.merge import merge as merge_runs
 from dockerlanes.planning.saved import read_plan
 from dockerlanes.registry.files import Location
-from dockerlanes.reports import github, verdict
+from dockerlanes.reports import github, narration
 from dockerlanes.reports.files import write_results
-from dockerlanes.reports.text import one_line, some
+from dockerlanes.reports.merged import gather, learn_once
 from dockerlanes.store.layout import Store
-from dockerlanes.store.merged import gather, learn_once
-from dockerlanes.store.results import Summary
 from dockerlanes.store.runs import PLAN, create_run_folder, find_run, read_runs
 from dockerlanes.store.source import github_context
-
-_MOST_LISTED = 50
+from dockerlanes.text import plain
 
 
 @with_flags("run_id", "log_dir", "timings", "timings_file", "allow_failures")
@@ -52,10 +49,13 @@ def merge(
     write_results(folder, summary)
     if options.timings:
         learn_once(store.timings(options.timings_file), summary, warn)
-    _tell(summary, folder, options.failure_tail_lines)
-    raise typer.Exit(
-        3 if summary.leftovers else int(summary.status != "passed" and not options.allow_failures)
+    text = "\n".join(
+        line.text for line in narration.closing_lines(summary, folder, project.registry_arguments)
     )
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        text = github.announce(summary, folder, options.failure_tail_lines) + github.inert(text)
+    say(plain(text).lstrip("\n"))
+    raise typer.Exit(summary.exit_code(allow_failures=options.allow_failures))
 
 
 def _location(flags: Flags) -> Location:
@@ -66,18 +66,3 @@ def _location(flags: Flags) -> Location:
         if given_registry(flags):
             raise
         return Location(Path.cwd(), [])
-
-
-def _tell(summary: Summary, folder: Path, tail_lines: int) -> None:
-    details = [f"reason: {one_line(summary.reason)}"] if summary.reason else []
-    details += [f"{problem.title} ({problem.reason})" for problem in verdict.problems(summary)[:_MOST_LISTED]]
-    details += [f"{one_line(lane.name)}: flaky" for lane in verdict.flaky_lanes(summary)[:_MOST_LISTED]]
-    details += [
-        f"{verdict.words(outcome)} ({reason}): {some(names, 8)}"
-        for outcome, reason, names in verdict.absence_groups(summary)[:_MOST_LISTED]
-    ]
-    details += [f"could not remove: {one_line(leftover)}" for leftover in summary.leftovers]
-    text = "\n".join([verdict.headline(summary), *(f"  {line}" for line in details), f"Results: {folder}"])
-    if os.environ.get("GITHUB_ACTIONS") == "true":
-        text = github.announce(summary, folder, tail_lines) + github.inert(text)
-    say(text)

@@ -8,7 +8,7 @@ from dockerlanes.cli.flags import Flags, with_flags
 from dockerlanes.cli.project import open_project, say
 from dockerlanes.registry.audit import audit as audit_registry
 from dockerlanes.registry.ownership import owners, project_path
-from dockerlanes.reports.text import counted, one_line
+from dockerlanes.text import counted, one_line
 
 
 @with_flags("matrix")

@@ -8,7 +8,8 @@ from dockerlanes.cli.completion import lane_names
 from dockerlanes.cli.flags import RUN_FLAGS, Flags, with_flags
 from dockerlanes.cli.project import open_project, split_names
 from dockerlanes.cli.selecting import plan_for, select, show
-from dockerlanes.planning.plan import plan_document, to_json
+from dockerlanes.planning.plan import plan_document
+from dockerlanes.store.documents import to_json
 from dockerlanes.store.source import read_source
 
 

@@ -17,11 +17,11 @@ from dockerlanes.planning.rerun import blind_spots, unproven
 from dockerlanes.planning.saved import read_plan
 from dockerlanes.planning.selection import Selection
 from dockerlanes.registry.overrides import Overrides
-from dockerlanes.reports.text import one_line
 from dockerlanes.store.layout import Store
 from dockerlanes.store.record import rerun_command
 from dockerlanes.store.results import RerunOptions
 from dockerlanes.store.runs import find_run, read_runs
+from dockerlanes.text import one_line
 
 
 @with_flags(*RUN_FLAGS, "changed", "shard", "plan")

@@ -12,7 +12,7 @@ from dockerlanes.cli.selecting import plan_for, select
 from dockerlanes.errors import InputError
 from dockerlanes.execution.session import Request
 from dockerlanes.execution.visit import visit
-from dockerlanes.reports.text import some
+from dockerlanes.text import some
 
 # The lane is named, so no live mode may skip it, and a terminal reaches only Docker's containers.
 _FORCED = {"live-mode": "all", "runner": "docker"}

@@ -10,20 +10,20 @@ import typer
 
 from dockerlanes.cli.completion import lane_names
 from dockerlanes.cli.flags import Flags, with_flags
-from dockerlanes.cli.history import RUN_HELP, find_store
 from dockerlanes.cli.project import say, warn
+from dockerlanes.cli.stores import RUN_HELP, find_store
 from dockerlanes.durations import format_duration
 from dockerlanes.errors import InputError
-from dockerlanes.planning.plan import to_json
 from dockerlanes.reports import logs as reading
 from dockerlanes.reports.echo import Echo
-from dockerlanes.reports.overview import Overview, overviews
 from dockerlanes.reports.tables import table
-from dockerlanes.reports.text import one_line
 from dockerlanes.reports.verdict import spell_counts
+from dockerlanes.store.documents import to_json
 from dockerlanes.store.layout import Store
+from dockerlanes.reports.overview import Overview, overviews
 from dockerlanes.store.results import now
 from dockerlanes.store.runs import find_run, is_run, read_runs, run_folders
+from dockerlanes.text import one_line
 
 _RUNS_SHOWN = 20
 

@@ -7,17 +7,17 @@ from typing import Annotated
 import typer
 
 from dockerlanes.cli.flags import Flags, with_flags
-from dockerlanes.cli.history import RUN_HELP, find_store
 from dockerlanes.cli.project import Project, open_project, warn
+from dockerlanes.cli.stores import RUN_HELP, find_store
 from dockerlanes.dispatch.jobs import TAIL_SLOTS, WEIGHT_POOL
 from dockerlanes.errors import InputError
-from dockerlanes.planning.plan import to_json
 from dockerlanes.planning.planned import Planned, read_planned
 from dockerlanes.planning.review import Review, together
 from dockerlanes.reports import timings as text
 from dockerlanes.reports import timings_json as data
-from dockerlanes.reports.overview import is_timings_file
+from dockerlanes.store.documents import to_json
 from dockerlanes.store.layout import Store
+from dockerlanes.reports.overview import is_timings_file
 from dockerlanes.store.runs import find_run, read_runs
 from dockerlanes.store.timings import Timings, read_timings
 

@@ -19,13 +19,10 @@ from dockerlanes.credentials.broker import (
     post,
     record,
     release,
-    release_orphans,
     seconds,
 )
 from dockerlanes.credentials.masking import Masker
 from dockerlanes.errors import SetupError
-
-__all__ = ["Broker", "Leases", "check_url", "release_orphans"]
 
 _POLL_SECONDS = 1.0
 _SHORTEST_PAUSE = 0.02

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from itertools import dropwhile, takewhile
 from typing import Literal
 
+from dockerlanes.text import ESCAPES
+
 Fault = Literal["rate-limit", "overload", "connection"]
 
 LAST_LINES = 100
@@ -35,7 +37,7 @@ _SIGNS: dict[Fault, str] = {
     r"|temporary failure in name resolution|network is unreachable|no route to host"
     r"|tls handshake timeout|\bdial tcp .{0,200}(?:i/o timeout|no such host)",
 }
-_ESCAPE = r"\x1b\[[0-9;?]{0,32}[a-z]"
+
 # Lines that name a test or quote source code, and so say nothing of what happened.
 _NO_EVIDENCE = (
     r"^(?:(?:not )?ok \d|[✓✔√▶✖]|# subtest|=== run|--- (?:pass|skip|fail)|pass(?:ed)?\b|at |file \")"
@@ -51,7 +53,7 @@ _LASTING = "insufficient_quota"
 
 def transient_fault(tail: str) -> Fault | None:
     """The last thing that went wrong decides: a later assertion failure overrules an earlier fault."""
-    lines = [line for line in re.sub(_ESCAPE, "", tail.lower()).splitlines() if line.strip()]
+    lines = [line for line in ESCAPES.sub("", tail).lower().splitlines() if line.strip()]
     newest_first = lines[: -LAST_LINES - 1 : -1]
     # pytest prints captured logs after the exception, so its `E` lines come first.
     raised = list(takewhile(_is_raised, dropwhile(lambda line: not _is_raised(line), newest_first)))

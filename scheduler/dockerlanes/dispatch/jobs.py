@@ -1,6 +1,6 @@
 """What the dispatcher schedules: builds and lanes, as nodes of one graph."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,3 +29,13 @@ class Job:
     urgent: bool = False
     # Nothing is known of its length, so the estimate is good for ordering and not for showing.
     guessed: bool = False
+
+
+def built_by(job: str) -> tuple[str, str]:
+    """A build's kind (package, image, pull or compose) and its subject. No lane's name has a colon."""
+    kind, _, subject = job.partition(":")
+    return kind, subject
+
+
+def builds_of(jobs: Iterable[str], kind: str) -> list[str]:
+    return sorted(subject for found, subject in map(built_by, jobs) if found == kind and subject)

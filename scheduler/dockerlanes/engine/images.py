@@ -16,10 +16,15 @@ async def tag_image(engine: Engine, image: str, tag: str) -> None:
     await engine.call(f"tag {tag}", lambda: engine.api.tag(image, repository, name), abandon=False)
 
 
-async def untag_image(engine: Engine, tag: str) -> bool:
-    """The image goes with its last tag. One that a container still uses stays, and gives False."""
-    removed = await engine.call_unless({404, 409}, f"remove {tag}", lambda: engine.api.remove_image(tag))
-    return removed is not None
+async def untag_image(engine: Engine, tag: str) -> None:
+    """The image goes with its last tag. One that a container still uses stays."""
+    await engine.call_unless({404, 409}, f"remove {tag}", lambda: engine.api.remove_image(tag))
+
+
+async def any_image(engine: Engine) -> str:
+    """One with a tag, which no build is about to remove."""
+    images = await engine.call("list its images", lambda: engine.api.images(filters={"dangling": False}))
+    return str(min(images, key=lambda image: image["Created"], default={"Id": ""})["Id"])
 
 
 async def list_tags(engine: Engine, repository_prefix: str) -> list[str]:

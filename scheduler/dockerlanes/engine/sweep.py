@@ -70,6 +70,14 @@ async def labelled(engine: Engine, label: str, kinds: Sequence[Kind] = KINDS) ->
     return found
 
 
+async def exists(engine: Engine, kind: str, name: str) -> bool:
+    """`kind` is `networks` or `volumes`."""
+    inspect = engine.api.inspect_network if kind == "networks" else engine.api.inspect_volume
+    found = await engine.call_unless({404}, f"inspect {name}", lambda: inspect(name))
+    # The engine also finds a network by the start of its id, and "db" can be that.
+    return bool(found and found["Name"] == name)
+
+
 def without_kept(resources: Sequence[Resource]) -> list[Resource]:
     kept = {each.job for each in resources if each.kept}
     return [each for each in resources if each.job not in kept]

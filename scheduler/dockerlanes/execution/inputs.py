@@ -11,26 +11,26 @@ from dockerlanes.planning.plan import Plan
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Registry
 from dockerlanes.registry.ownership import owned_files
+from dockerlanes.registry.presence import absent_paths
+from dockerlanes.text import some
 
 _LANES_NAMED = 8
 
 
-def check_inputs(plan: Plan, access: Access) -> None:
+def check_inputs(plan: Plan, access: Access, prebuilt: Prebuilt) -> None:
     registry, lanes = plan.registry, plan.selection.lanes
     problems = [
-        f"{name} is not set, and is required by {_some(users)}" for name, users in plan.missing.items()
+        f"{name} is not set, and is required by {some(users, _LANES_NAMED)}"
+        for name, users in plan.missing.items()
     ]
-    if any(
-        registry.lanes[name].is_live
-        for users in plan.missing.values()
-        for name in users
-        if name in registry.lanes
-    ):
+    lacking = [registry.lanes.get(name) for users in plan.missing.values() for name in users]
+    if lacking and all(lane and lane.is_live for lane in lacking):
         problems.append("to run the rest, use --live-mode available or --live-mode skip")
     for name in sorted({lane.state for lane in lanes if lane.state}):
         if (home := registry.states[name].home) and not (registry.root / home).is_dir():
             problems.append(f"states.{name}.home: {registry.root / home} is not a folder")
-    problems += access.problems(lanes)
+    built = {*plan.builds("image"), *plan.builds("package")} - prebuilt.names if plan.options.build else ()
+    problems += access.problems(lanes) + absent_paths(registry, lanes, built)
     if problems:
         raise InputError("\n".join(problems))
     for name in {provider for lane in lanes for provider in lane.providers}:
@@ -48,11 +48,14 @@ def check_cluster_inputs(plan: Plan, prebuilt: Prebuilt) -> None:
     for lane in lanes:
         for key in unfit_keys(lane):
             unfit.setdefault(key, []).append(lane.name)
-    refused = [f"{_some(names)}: the runner kubernetes cannot honour {key}" for key, names in unfit.items()]
+    refused = [
+        f"{some(names, _LANES_NAMED)}: the runner kubernetes cannot honour {key}"
+        for key, names in unfit.items()
+    ]
     refused += [f"the runner kubernetes cannot honour {key}" for key in unfit_settings(plan.options)]
     if not plan.options.kubernetes.repository and (pushed := Shipping(plan, prebuilt).pushed):
         refused.append(
-            f"the cluster cannot get the image {_some(sorted(pushed))}: "
+            f"the cluster cannot get the image {some(sorted(pushed), _LANES_NAMED)}: "
             "set settings.kubernetes.repository, or give --image NAME=REF"
         )
     if refused:
@@ -60,14 +63,11 @@ def check_cluster_inputs(plan: Plan, prebuilt: Prebuilt) -> None:
     find_kubeconfig()
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _LANES_NAMED} more" if len(names) > _LANES_NAMED else ""
-    return ", ".join(names[:_LANES_NAMED]) + more
-
-
 def lane_files(registry: Registry, lanes: list[Lane], focus: Mapping[str, list[str]]) -> dict[str, list[str]]:
     """LANE_FILES. An empty list is refused, since most test runners would then run everything, or nothing."""
     files = owned_files(registry, lanes) | dict(focus)
     if empty := [name for name, paths in files.items() if not paths]:
-        raise InputError(f"`files` matches no file, or fewer than `split` has parts, for {_some(empty)}")
+        raise InputError(
+            f"`files` matches no file, or fewer than `split` has parts, for {some(empty, _LANES_NAMED)}"
+        )
     return files

@@ -7,31 +7,32 @@ from typing import TYPE_CHECKING
 
 from dockerlanes.credentials.rings import KeyRings
 from dockerlanes.errors import InputError
+from dockerlanes.machine import in_ci
 from dockerlanes.registry.models import Lease
 from dockerlanes.runners.attempt import Attempt, WithdrawnError
 from dockerlanes.runners.context import RunContext
 from dockerlanes.runners.protocol import error
 
 if TYPE_CHECKING:
-    from dockerlanes.credentials.leases import Broker, Leases
+    from dockerlanes.credentials.broker import Broker
+    from dockerlanes.credentials.leases import Leases
 
 LEDGER = "leases"
 
 
 def broker_of(lease: Lease, environ: Mapping[str, str]) -> "Broker":
-    from dockerlanes.credentials.leases import Broker, check_url
+    from dockerlanes.credentials.broker import Broker, check_url
 
     url = environ[lease.url_env].strip()
     try:
         check_url(url)
     except ValueError as problem:
         raise InputError(f"{lease.url_env}: {problem}") from None
-    in_ci = environ.get("CI", "").lower() not in ("", "0", "false")
     return Broker(
         url=url,
         token=environ[lease.token_env].strip(),
         fields=lease.env,
-        role=lease.role or ("ci" if in_ci else "maintainer"),
+        role=lease.role or ("ci" if in_ci(environ) else "maintainer"),
         **{
             key: getattr(lease, key)
             for key in ("kind", "path", "ttl", "heartbeat", "acquire_timeout", "request_timeout")

@@ -20,7 +20,7 @@ from dockerlanes.runners.attempt import Attempt, WithdrawnError
 from dockerlanes.runners.context import RunContext
 from dockerlanes.runners.protocol import cancelled
 from dockerlanes.store.events import LaneAbandoned, RunHalted
-from dockerlanes.store.record import lane_log
+from dockerlanes.store.layout import lane_log
 
 
 class Loop:

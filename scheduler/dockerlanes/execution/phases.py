@@ -10,13 +10,14 @@ from dockerlanes.builds.build import Build
 from dockerlanes.builds.packages import adopt_package, make_package
 from dockerlanes.builds.prebuilt import Prebuilt
 from dockerlanes.builds.shipping import Shipping, push
+from dockerlanes.dispatch.jobs import built_by
 from dockerlanes.errors import DockerlanesError
 from dockerlanes.execution import clustered, recovery
 from dockerlanes.planning.plan import Plan
 from dockerlanes.runners.context import PodImage, ResolvedImage, RunContext
 from dockerlanes.runners.protocol import PASSED, cancelled
 from dockerlanes.store.events import PhaseEnded, PhaseStarted
-from dockerlanes.store.phases import phase_log
+from dockerlanes.store.layout import phase_log
 from dockerlanes.store.results import Phase, now
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Phases:
         return await self._phase(PREFLIGHT, self._check_and_sweep)
 
     async def build(self, job: str) -> Phase:
-        kind, _, name = job.partition(":")
+        kind, name = built_by(job)
         work = {"package": self._package, "compose": self._compose}.get(kind, self._provide_image)
         return await self._phase(job, lambda build: work(build, name))
 
@@ -85,7 +86,7 @@ class Phases:
             log_file=str(log),
             reused=(verdict.passed and build.reused) or None,
         )
-        image = name.partition(":")[2]
+        _, image = built_by(name)
         run.emit(PhaseEnded(phase=phase, images={image: run.images[image].id} if image in run.images else {}))
         return phase
 
@@ -130,7 +131,9 @@ class Phases:
         if archive := self._prebuilt.archives.get(name):
             from dockerlanes.builds.transfer import load_image
 
-            self._run.images[name] = await images.register(name, await load_image(build, archive), None)
+            self._run.images[name] = await images.register(
+                name, await load_image(build, archive), None, adopted=True
+            )
             return
         self._run.images[name] = await (
             images.adopt(build, name, given) if given else images.make(build, name)
@@ -138,9 +141,9 @@ class Phases:
 
     async def _pull(self, build: Build, reference: str) -> None:
         images = await self._image_maker()
-        self._run.images[reference] = await images.pull(
-            build, self._prebuilt.images.get(reference, reference)
-        )
+        source = self._prebuilt.images.get(reference, reference)
+        self._run.images[reference] = await images.pull(build, source)
+        build.reused = source not in images.pulled
 
     async def _compose(self, build: Build, name: str) -> None:
         from dockerlanes.builds.compose import prepare_images

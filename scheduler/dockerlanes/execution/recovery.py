@@ -15,7 +15,7 @@ import anyio
 from dockerlanes.errors import DockerlanesError
 from dockerlanes.execution.clustered import clear_dead_run
 from dockerlanes.execution.lending import LEDGER
-from dockerlanes.reports.files import write_results
+from dockerlanes.reports.files import WRITTEN_LAST, write_results
 from dockerlanes.runners import marks, shim
 from dockerlanes.runners.activity import job_prefix
 from dockerlanes.store.claims import OWNER_LABEL, Claim, claims
@@ -37,13 +37,14 @@ async def end_processes(claim: Claim) -> list[str]:
 
 
 async def clear_docker(
-    claim: Claim, engine: "Engine | None", timeout: float, *, drafts: bool = True, long_dead: bool = False
+    claim: Claim, engine: "Engine | None", timeout: float, *, long_dead: bool = False
 ) -> list[str]:
-    """Returns what could not be removed. `drafts` are the tags of images that were still being built."""
+    """Returns what could not be removed."""
     from dockerlanes.builds.catalog import repository_prefix
     from dockerlanes.engine import images, sweep
     from dockerlanes.engine.client import Engine
     from dockerlanes.runners import owned
+    from dockerlanes.runners.reclaim import reclaim
 
     stuck: list[str] = []
     try:
@@ -61,11 +62,12 @@ async def clear_docker(
             stuck = await sweep.remove(engine, resources)
             if not resources:
                 break
-        if drafts:
-            await owned.untag_project_images(engine, job_prefix(claim.token))
-            for tag in await images.list_tags(engine, repository_prefix(claim.store.root)):
-                if f":{job_prefix(claim.token)}" in tag:
-                    await images.untag_image(engine, tag)
+        await owned.untag_project_images(engine, job_prefix(claim.token))
+        # Those of images that were still being built.
+        for tag in await images.list_tags(engine, repository_prefix(claim.store.root)):
+            if f":{job_prefix(claim.token)}" in tag:
+                await images.untag_image(engine, tag)
+        await reclaim(engine, [claim.folder, claim.private.resolve()], claim.labels(""))
     except DockerlanesError as problem:
         return [*stuck, unreachable(claim, problem)]
     return stuck
@@ -101,7 +103,7 @@ async def recover(
     async with anyio.create_task_group() as tasks:
         for private in {claim.private.resolve(), *strays}:
             if (private / LEDGER).is_dir():
-                from dockerlanes.credentials.leases import release_orphans
+                from dockerlanes.credentials.broker import release_orphans
 
                 tasks.start_soon(anyio.to_thread.run_sync, release_orphans, private / LEDGER)
         if used_docker:
@@ -120,13 +122,13 @@ def _write_summary(claim: Claim, died_at: datetime | None, warn: Warn) -> None:
             remove_drafts(folder)
             if (folder / SUMMARY).exists():
                 # It may have died between one result file and the next.
-                if not (folder / "report.html").exists():
+                if not (folder / WRITTEN_LAST).exists():
                     write_results(folder, read_run(folder, warn).summary)
             elif record := replay(folder, warn):
                 if not record.end:
                     at = died_at or _last_sign_of_life(folder)
                     record.apply(RunEnded(at=at, status="interrupted", reason="the scheduler died"))
-                write_results(folder, record.summary())
+                write_results(folder, record.close())
             elif not (folder / JOURNAL).stat().st_size:
                 # It died before its first event, so it is no run.
                 (folder / JOURNAL).unlink()

@@ -14,6 +14,7 @@ import anyio.lowlevel
 
 from dockerlanes.builds.prebuilt import Prebuilt
 from dockerlanes.credentials.access import Access
+from dockerlanes.dispatch.jobs import built_by
 from dockerlanes.durations import format_duration
 from dockerlanes.errors import DockerlanesError, StoreError
 from dockerlanes.execution import clustered, recovery
@@ -22,12 +23,13 @@ from dockerlanes.execution.inputs import check_cluster_inputs, check_inputs, lan
 from dockerlanes.execution.loop import Loop
 from dockerlanes.execution.phases import Phases
 from dockerlanes.execution.watchdog import watched
-from dockerlanes.planning.plan import Plan, image_kind, plan_document, to_json
+from dockerlanes.planning.plan import Plan, image_kind, plan_document
 from dockerlanes.reports.display import open_display
 from dockerlanes.reports.files import write_results
 from dockerlanes.runners import shim
 from dockerlanes.runners.context import ResolvedImage, RunContext
 from dockerlanes.store.claims import Claim, new_claim
+from dockerlanes.store.documents import to_json
 from dockerlanes.store.events import Event, RunEnded, RunStarted, SelectedLane
 from dockerlanes.store.journal import JOURNAL, Journal
 from dockerlanes.store.layout import Store, write_whole
@@ -62,7 +64,7 @@ class Finished:
 
 def execute(request: Request) -> Finished:
     plan = request.plan
-    check_inputs(plan, request.access)
+    check_inputs(plan, request.access, request.prebuilt)
     check_cluster_inputs(plan, request.prebuilt)
     files = lane_files(plan.registry, plan.selection.lanes, plan.selection.focus)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -78,7 +80,7 @@ async def _execute(request: Request, files: Mapping[str, list[str]]) -> Finished
     store = Store(plan.registry.root)
     # Under nohup a hang-up is meant to be ignored.
     hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, *hang_up) as signals:
         try:
             source = read_source(plan.registry.root)
             store.create()
@@ -145,7 +147,6 @@ class _Session:
     ) -> None:
         plan, options = request.plan, request.plan.options
         self.left_nothing = False
-        self._builds_images = bool(plan.builds("image"))
         self._journal = journal
         self._record = Record(start)
         self._signal: signal.Signals | None = None
@@ -226,7 +227,7 @@ class _Session:
     def _stop_for(self, problem: DockerlanesError) -> None:
         self._breakdown = self._breakdown or problem
         if self._record.end or self._loop.cancel_reason:
-            self._run.notice(str(problem))
+            self._run.notice(f"exit {problem.exit_code}, whatever the lanes did:\n{problem}")
         else:
             self._loop.cancel(self._run.masker.text(str(problem)))
 
@@ -255,7 +256,7 @@ class _Session:
         """`docker build` and `docker pull` would wait for a hung engine until their own timeouts."""
         while dock := self._run.connected:
             await anyio.sleep(self._run.options.engine_timeout / 2)
-            if any(not name.startswith("package:") for name in self._phases.active):
+            if any(built_by(name)[0] != "package" for name in self._phases.active):
                 await dock.engine.ping()
 
     async def _tick(self) -> None:
@@ -271,15 +272,13 @@ class _Session:
             return leftovers
         engine = run.connected.engine if run.connected else None
         with contained(run), run.abandoned.scope(), anyio.move_on_after(options.cleanup_timeout):
-            return leftovers + await recovery.clear_docker(
-                run.claim, engine, options.engine_timeout, drafts=self._builds_images
-            )
+            return leftovers + await recovery.clear_docker(run.claim, engine, options.engine_timeout)
         return [*leftovers, recovery.unreachable(run.claim, "the cleanup did not finish")]
 
     def _conclude(self, leftovers: list[str]) -> Summary:
         run = self._run
         self._emit(self._end_event([run.masker.text(each) for each in leftovers]))
-        summary = self._record.summary()
+        summary = self._record.close()
         with contained(run):
             self._store(summary)
         # The engine goes on with a create whose client gave up, or was stopped with its lane.
@@ -314,6 +313,4 @@ class _Session:
             return 128 + self._signal
         if self._breakdown:
             return self._breakdown.exit_code
-        if summary.leftovers:
-            return 3
-        return 0 if summary.status == "passed" or self._run.options.allow_failures else 1
+        return summary.exit_code(allow_failures=self._run.options.allow_failures)

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from dockerlanes.execution.session import Request, execute
 from dockerlanes.registry.lanes import Lane
-from dockerlanes.reports.text import plain
 from dockerlanes.runners.attended import Attended
+from dockerlanes.text import plain
 
 _FOR_EVER = 365 * 86400.0
 _BEST_SHELL = "if command -v bash >/dev/null; then exec bash; else exec sh; fi"

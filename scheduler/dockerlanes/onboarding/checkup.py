@@ -15,10 +15,10 @@ from dockerlanes.onboarding.findings import Finding
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Registry
 from dockerlanes.registry.settings import Options
-from dockerlanes.reports.text import counted, size, some
 from dockerlanes.runners import owned
-from dockerlanes.store.claims import claims, is_held
+from dockerlanes.store.claims import claims
 from dockerlanes.store.layout import Store
+from dockerlanes.text import counted, size, some
 
 _PATIENCE_SECONDS = 15.0
 _LEAST_FREE = 256 * 1024**2
@@ -138,9 +138,8 @@ def check_credentials(registry: Registry, access: Access, selected: Sequence[Lan
 def check_leftovers(store: Store, in_docker: Sequence[sweep.Resource] | None) -> Finding:
     left = [str(resource) for resource in in_docker or ()]
     for claim in claims(store):
-        with suppress(OSError):
-            if not is_held(claim.lock):
-                left.append(f"the files of the dead run {claim.run_folder.resolve().name}")
+        if claim.is_dead():
+            left.append(f"the files of the dead run {claim.run_folder.resolve().name}")
     if not left:
         return Finding(
             "leftovers", "ok", "none on disk; Docker was not asked" if in_docker is None else "none"

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from dockerlanes import tree
 from dockerlanes.git import git, split_paths
+from dockerlanes.planning.compose_files import ComposeFiles, UnreadableError, foreseen_variables
 from dockerlanes.planning.history import Changes, changes_since, merge_base, registry_at
 from dockerlanes.registry.files import Location
 from dockerlanes.registry.lanes import Lane
@@ -42,6 +43,7 @@ class _Judge:
         self._changes = changes
         self._settings_differ = _differ(registry.settings, before.settings)
         self._parts = owned_files(registry, [lane for lane in lanes if lane.part])
+        self._compose = ComposeFiles()
         self._matches_nothing = cache(lambda pattern: not tree.find(registry.root, pattern))
         self._build_reason = cache(lambda name: next(self._build_reasons(name), None))
 
@@ -58,6 +60,8 @@ class _Judge:
                 yield f"the provider {name} changed"
         yield from self._own_files(lane)
         yield from self._touched(lane_paths(registry, lane))
+        if lane.compose:
+            yield from self._compose_reasons(lane)
         yield from filter(None, map(self._build_reason, registry.with_needs(registry.uses(lane))))
         for pattern in filter(self._matches_nothing, lane.paths):
             yield f"{pattern} in `paths` matches nothing, so its inputs are unknown"
@@ -65,6 +69,18 @@ class _Judge:
             yield "a host lane without `paths` may read any file"
         if not lane.paths and (lane.prepare or lane.cleanup):
             yield "without `paths`, its host commands may read any file"
+
+    def _compose_reasons(self, lane: Lane) -> Iterator[str]:
+        root = self._registry.root
+        variables = {**os.environ, **foreseen_variables(self._registry, lane, {})}
+        try:
+            paths = self._compose.inputs(
+                [root / path for path in lane.compose], root / (lane.workdir or "."), variables
+            )
+        except UnreadableError:
+            yield "its Compose files cannot be read, so its inputs are unknown"
+        else:
+            yield from self._touched(("compose", str(path)) for path in sorted(paths))
 
     def _own_files(self, lane: Lane) -> Iterator[str]:
         own = set(self._parts.get(lane.name, ()))

@@ -1,25 +1,27 @@
-"""Reads from Compose files, without Docker, what only one project at a time can have."""
+"""Reads from Compose files, without Docker, what only one project at a time can have and which files they name."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 from dotenv import dotenv_values
 
-from dockerlanes.registry.fields import as_variable
+from dockerlanes.errors import InputError
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Registry
+from dockerlanes.registry.variables import REFERENCE, fixed_variables
 
 # Stands for a value that differs between any two running attempts.
 UNIQUE = "\0"
-_SECTIONS = ("services", "networks", "volumes")
+_SECTIONS = ("services", "networks", "volumes", "configs", "secrets")
 _INNERMOST = re.compile(r"\$\{(\w+)(?:(:?)([-+?])((?:(?!\$\{)[^}])*))?\}")
 _Table = dict[str, Any]
 
 
-class UnreadableError(Exception):
+class UnreadableError(InputError):
     """Compose itself may still make sense of the file, or will say what is wrong with it."""
 
 
@@ -49,16 +51,10 @@ for _tag in ("!reset", "!override"):
 
 def foreseen_variables(registry: Registry, lane: Lane, given: Mapping[str, str]) -> dict[str, str]:
     """The variables of a lane's attempt as far as the registry tells them, with those given."""
-    number, total = lane.part or (0, 1)
-    ours = {"LANE_NAME": lane.name, "LANE_ATTEMPT": "1"}
-    ours |= {f"MATRIX_{as_variable(key)}": value for key, value in lane.row.items()}
-    if lane.part:
-        ours |= {"LANE_INDEX": str(number), "LANE_TOTAL": str(total), "LANE_SHARD": f"{number + 1}/{total}"}
-    ours |= given
+    ours = {"LANE_ATTEMPT": "1", **fixed_variables(lane), **given}
     declared = (registry.states[lane.state].env if lane.state else {}) | lane.env
     return ours | {
-        name: re.sub(r"\$\{((?:LANE|MATRIX)_\w+)\}", lambda match: ours.get(match[1], ""), value)
-        for name, value in declared.items()
+        name: REFERENCE.sub(lambda match: ours.get(match[1], ""), value) for name, value in declared.items()
     }
 
 
@@ -87,21 +83,25 @@ class ComposeFiles:
 
     def fixed(self, paths: Sequence[Path], workdir: Path, variables: Mapping[str, str]) -> list[str]:
         """Such as `port 5432` and `container db`."""
-        try:
+        with _reading():
             known = self._with_dotenv([paths[0].parent / ".env", workdir / ".env"], variables)
             project = self._project(paths, known)
             profiles = {each.strip() for each in known.get("COMPOSE_PROFILES", "").split(",")}
             return [each for each in dict.fromkeys(_fixed(project, profiles)) if UNIQUE not in each]
-        except (
-            OSError,
-            ValueError,
-            TypeError,
-            AttributeError,
-            LookupError,
-            RecursionError,
-            yaml.YAMLError,
-        ) as error:
-            raise UnreadableError from error
+
+    def inputs(self, paths: Sequence[Path], workdir: Path, variables: Mapping[str, str]) -> list[Path]:
+        """All that the files may read. A relative path counts from the folder of each file that was read."""
+        with _reading():
+            project = self._project(
+                paths, self._with_dotenv([paths[0].parent / ".env", workdir / ".env"], variables)
+            )
+            named = {".env", *_named_paths(project)}
+            folders = {file.parent for file in self._documents}
+            return [
+                *self._documents,
+                workdir / ".env",
+                *(folder / path for folder in folders for path in named),
+            ]
 
     def _with_dotenv(self, files: Sequence[Path], variables: Mapping[str, str]) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -147,7 +147,38 @@ class ComposeFiles:
         return _merged(_merged(None, self._extended(base, source, variables)), service)
 
 
-def _listed(value: str | list[str]) -> list[str]:
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        yaml.YAMLError,
+    ) as error:
+        raise UnreadableError from error
+
+
+def _named_paths(project: _Table) -> Iterator[str]:
+    for service in filter(None, (project.get("services") or {}).values()):
+        if "build" in service:
+            build = {"context": service["build"]} if isinstance(service["build"], str) else service["build"]
+            context, more = build.get("context") or ".", build.get("additional_contexts") or ()
+            yield from (context, f"{context}/{build.get('dockerfile') or 'Dockerfile'}")
+            yield from more.values() if isinstance(more, dict) else (each.partition("=")[2] for each in more)
+        for entry in _listed(service.get("env_file") or []):
+            yield entry["path"] if isinstance(entry, dict) else entry
+        for volume in service.get("volumes") or ():
+            yield (volume.get("source") or ".env") if isinstance(volume, dict) else volume.partition(":")[0]
+    for kind in ("configs", "secrets"):
+        yield from (keys["file"] for keys in (project.get(kind) or {}).values() if keys and "file" in keys)
+
+
+def _listed(value: str | list[Any]) -> list[Any]:
     return [value] if isinstance(value, str) else value
 
 

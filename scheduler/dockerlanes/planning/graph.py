@@ -11,7 +11,7 @@ from dockerlanes.store.timings import Timings
 
 _UNKNOWN_LANE_SECONDS = 60.0
 _UNKNOWN_BUILD_SECONDS = 30.0
-_SHORTEST_SECONDS = 0.001
+SHORTEST_SECONDS = 0.001
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def build_graph(
                 _claims(lane, stage, limits)
                 + tuple((resource, 1) for resource in turns_of.get(lane.name, ())),
                 repeat
-                * max(max(unknown, failed_after or 0) if seconds is None else seconds, _SHORTEST_SECONDS),
+                * max(max(unknown, failed_after or 0) if seconds is None else seconds, SHORTEST_SECONDS),
                 stage,
                 (*needs, *([composes[lane.name]] if lane.compose else [])),
                 urgent=failed_after is not None,
@@ -76,7 +76,7 @@ def build_jobs(
     jobs = []
     for name in registry.with_needs(names, stop_at=prebuilt):
         if name in prebuilt:
-            jobs.append(Job(registry.build_of(name), ((BUILD_SLOTS, 1),), _SHORTEST_SECONDS, None))
+            jobs.append(Job(registry.build_of(name), ((BUILD_SLOTS, 1),), SHORTEST_SECONDS, None))
         else:
             needs = [registry.build_of(need) for need in registry.needs_of(name)]
             jobs.append(_build_job(registry.build_of(name), needs, timings))
@@ -85,7 +85,7 @@ def build_jobs(
 
 def _build_job(name: str, needs: Sequence[str], timings: Timings) -> Job:
     seconds = timings.usual_seconds(name, build=True)
-    estimate = _UNKNOWN_BUILD_SECONDS if seconds is None else max(seconds, _SHORTEST_SECONDS)
+    estimate = _UNKNOWN_BUILD_SECONDS if seconds is None else max(seconds, SHORTEST_SECONDS)
     return Job(
         name, ((BUILD_SLOTS, 1),), estimate, None, tuple(dict.fromkeys(needs)), guessed=seconds is None
     )

@@ -33,7 +33,7 @@ class Changes:
             # Through a link, git names the file by where it really is.
             real = os.path.relpath((self._root / fixed).resolve(), self._root)
             rest = pattern.removeprefix(fixed) if fixed != "." else f"/{pattern}"
-            forms = dict.fromkeys([pattern, os.path.normpath(real + rest)])
+            forms = dict.fromkeys([os.path.normpath(real + rest), pattern])
             self._found[pattern] = [path for form in forms for path in self._search(form)]
         return self._found[pattern]
 

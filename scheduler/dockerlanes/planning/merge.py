@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from dockerlanes.planning.rerun import Counted, latest_results, missing_shards
 from dockerlanes.planning.saved import SavedPlan
-from dockerlanes.reports.text import some
 from dockerlanes.store.results import Absence, Merge, MergedRun, Phase, Source, Summary, iso
 from dockerlanes.store.runs import StoredRun
+from dockerlanes.text import some
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import pydantic_core
-
 from dockerlanes.credentials.access import Access
-from dockerlanes.dispatch.jobs import WEIGHT_POOL, Job
+from dockerlanes.dispatch.jobs import WEIGHT_POOL, Job, builds_of, built_by
 from dockerlanes.planning.bounds import Bound, lower_bound
 from dockerlanes.planning.graph import Graph, build_graph, build_jobs
 from dockerlanes.planning.order import prioritise
@@ -41,8 +39,7 @@ class Plan:
 
     def builds(self, kind: str) -> list[str]:
         """The names of the needed builds of one kind: package, image, pull or compose."""
-        parts = (job.name.partition(":") for job in self.jobs if job.stage is None)
-        return sorted(name for found, _, name in parts if found == kind)
+        return builds_of((job.name for job in self.jobs if job.stage is None), kind)
 
 
 def make_plan(
@@ -94,7 +91,7 @@ def _add_missing_for_builds(
     missing: dict[str, list[str]], graph: Graph, access: Access, prebuilt: Collection[str]
 ) -> None:
     for job in graph.jobs:
-        if job.stage is None and (built := job.name.partition(":")[2]) not in prebuilt:
+        if job.stage is None and (built := built_by(job.name)[1]) not in prebuilt:
             for name in access.missing_for_build(built):
                 missing.setdefault(name, []).append(job.name)
 
@@ -142,17 +139,13 @@ def plan_document(plan: Plan, mask: Callable[[str], str]) -> dict[str, Any]:
 
 def needs_document(registry: Registry, builds: Collection[str]) -> dict[str, bool]:
     by_image = {f"{name}Image": f"image:{name}" in builds for name in sorted(registry.images)}
-    package = any(name.startswith("package:") for name in builds)
+    package = bool(builds_of(builds, "package"))
     return {"package": package, **by_image, "e2eImage": any(by_image.values())}
 
 
 def image_kind(registry: Registry, lane: Lane) -> str | None:
     """The declared image that the lane runs in, or else the first that it needs."""
     return next((name for name in (lane.image, *lane.needs) if name in registry.images), None)
-
-
-def to_json(document: object) -> str:
-    return pydantic_core.to_json(document, indent=2).decode() + "\n"
 
 
 def _lane_document(plan: Plan, lane: Lane, job: Job, mask: Callable[[str], str]) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from dockerlanes.planning.saved import parse_shard
 from dockerlanes.registry.models import Registry
-from dockerlanes.reports.text import some
 from dockerlanes.store.results import LaneResult, Summary
+from dockerlanes.text import some
 
 
 class Counted(NamedTuple):

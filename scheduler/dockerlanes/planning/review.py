@@ -7,12 +7,12 @@ from functools import cached_property
 from dockerlanes.dispatch.jobs import BUILD_SLOTS, LANE_SLOTS, TAIL_SLOTS, WEIGHT_POOL
 from dockerlanes.errors import InputError
 from dockerlanes.planning.advice import Advice, Change, RaiseLimit, SplitLane, UseShards, advise
+from dockerlanes.planning.graph import SHORTEST_SECONDS
 from dockerlanes.planning.planned import Planned
 from dockerlanes.planning.rerun import latest_results
 from dockerlanes.registry.fields import check_name
 from dockerlanes.store.results import Absence, Summary
 
-_SHORTEST_SECONDS = 0.001
 _FLAGS = {LANE_SLOTS: "-j", WEIGHT_POOL: "--weight-limit"} | {
     pool: f"--{pool}" for pool in (TAIL_SLOTS, BUILD_SLOTS)
 }
@@ -54,7 +54,7 @@ def _advise(summary: Summary, planned: Planned) -> Advice | None:
     return advise(
         jobs,
         limits,
-        {name: max(seconds, _SHORTEST_SECONDS) for name, seconds in took.items()},
+        {name: max(seconds, SHORTEST_SECONDS) for name, seconds in took.items()},
         stagger=planned.stagger_seconds,
         order=planned.order,
         fixed={pool for pool in limits if is_turn(pool)},

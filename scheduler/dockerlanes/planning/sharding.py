@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dockerlanes.dispatch.jobs import builds_of
 from dockerlanes.errors import InputError
 from dockerlanes.planning.graph import build_graph
 from dockerlanes.planning.plan import Plan, needs_document
@@ -28,16 +29,13 @@ def shards_document(plan: Plan, count: int) -> dict[str, Any]:
 
 
 def _shard_document(registry: Registry, shard: Shard) -> dict[str, Any]:
-    def builds(kind: str) -> list[str]:
-        return sorted(name.partition(":")[2] for name in shard.builds if name.startswith(f"{kind}:"))
-
     return {
         "index": shard.index,
         "lanes": shard.lanes,
         "estimateSeconds": round(shard.estimate, 3),
-        "imageKinds": builds("image"),
-        "packages": builds("package"),
-        "references": builds("pull"),
+        "imageKinds": builds_of(shard.builds, "image"),
+        "packages": builds_of(shard.builds, "package"),
+        "references": builds_of(shard.builds, "pull"),
         "credentials": sorted({name for lane in shard.lanes for name in registry.lanes[lane].providers}),
         "needs": needs_document(registry, shard.builds),
     }

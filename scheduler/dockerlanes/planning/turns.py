@@ -15,11 +15,8 @@ def turns(registry: Registry, lanes: Sequence[Lane]) -> dict[str, list[str]]:
     """Each thing that only one lane can have at a time, with the lanes that want it, where there are several."""
     # Lanes that want the same are counted as one group, since a range can hold thousands of ports.
     groups: dict[_Wants, list[str]] = {}
-    for lane in lanes:
-        # Host lanes share the checkout, so one could pass on the report that another wrote.
-        if lane.junit and not lane.image:
-            wants = tuple(f"files {lane.workdir or '.'}/{pattern}" for pattern in lane.artifacts)
-            groups.setdefault(wants, []).append(lane.name)
+    for name, wants in _shared_reports(lanes).items():
+        groups.setdefault(wants, []).append(name)
     if composed := [lane for lane in lanes if lane.compose]:
         for wants, names in _compose_groups(registry, composed):
             groups.setdefault(wants, []).extend(names)
@@ -34,6 +31,27 @@ def turns(registry: Registry, lanes: Sequence[Lane]) -> dict[str, list[str]]:
         for resource, numbers in _with_port_ranges(wanted).items()
         if len(numbers) > 1 or len(members[numbers[0]]) > 1
     }
+
+
+def _shared_reports(lanes: Sequence[Lane]) -> dict[str, _Wants]:
+    """Host lanes share the checkout, so where their globs can overlap one could pass on another's report."""
+    starts: dict[str, list[Lane]] = {}
+    for lane in lanes:
+        for pattern in () if lane.image else lane.artifacts:
+            path = os.path.normpath(f"{lane.workdir or '.'}/{pattern}")
+            start = "" if path == "." else re.split(r"[*?\[{]", f"{path}/", maxsplit=1)[0]
+            starts.setdefault(start, []).append(lane)
+    overlapping: dict[str, list[Lane]] = {}
+    widest = None
+    for start in sorted(starts):
+        widest = widest if widest is not None and start.startswith(widest) else start
+        overlapping.setdefault(widest, []).extend(starts[start])
+    wants: dict[str, _Wants] = {}
+    for start, members in overlapping.items():
+        if any(lane.junit for lane in members):
+            for lane in members:
+                wants[lane.name] = (*wants.get(lane.name, ()), f"files {start.rstrip('/') or '.'}")
+    return wants
 
 
 def _compose_groups(registry: Registry, lanes: Sequence[Lane]) -> Iterator[tuple[_Wants, list[str]]]:

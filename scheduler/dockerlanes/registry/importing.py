@@ -16,9 +16,9 @@ from dockerlanes.registry.fields import Name, as_variable
 from dockerlanes.registry.files import locate
 from dockerlanes.registry.loading import load
 from dockerlanes.registry.models import BUILT_IN_POOLS
-from dockerlanes.reports.text import one_line
 from dockerlanes.store.documents import read_document
 from dockerlanes.store.results import Stored
+from dockerlanes.text import one_line
 
 _LIMITS = {"npm": 10, **{f"live:{name}": 4 for name in ("claude", "codex", "droid", "gemini", "opencode")}}
 # Stands for a pool that the original does not limit.

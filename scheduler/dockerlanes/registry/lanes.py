@@ -46,6 +46,10 @@ class Mount(NamedTuple):
         """Otherwise the source names a volume."""
         return "/" in self.source or self.source[0] in ".~"
 
+    @property
+    def in_project(self) -> bool:
+        return self.is_path and self.source[0] not in "/~"
+
 
 class Matrix(Table):
     matrix: dict[Name, Annotated[tuple[Text, ...], Field(min_length=1)]] = Field(
@@ -72,6 +76,10 @@ class ContainerOptions(Table):
     init: bool | None = Field(
         None, description="Run Docker's init as process 1: on for lanes, off for services."
     )
+
+    @property
+    def all_mounts(self) -> list[Mount]:
+        return [Mount.of(mount) for mount in self.mounts]
 
 
 class Ready(Table):

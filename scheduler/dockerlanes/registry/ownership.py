@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from dockerlanes import tree
 from dockerlanes.errors import InputError
-from dockerlanes.registry.lanes import Lane, Mount
+from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Registry
 
 
@@ -89,10 +89,7 @@ def lane_paths(registry: Registry, lane: Lane) -> Iterator[tuple[str, str]]:
         yield "state", home
     for container in (lane, *lane.services.values()):
         yield from (("copy", pattern) for pattern in container.copy_paths)
-        sources = (Mount.of(mount) for mount in container.mounts)
-        yield from (
-            ("mounts", each.source) for each in sources if each.is_path and each.source[0] not in "/~"
-        )
+        yield from (("mounts", each.source) for each in container.all_mounts if each.in_project)
 
 
 def build_paths(registry: Registry, name: str) -> Iterator[tuple[str, str]]:

@@ -9,11 +9,11 @@ from rich.text import Text
 
 from dockerlanes.durations import format_duration
 from dockerlanes.reports.forecast import Forecast
-from dockerlanes.reports.text import one_line
 from dockerlanes.reports.verdict import Tone, tone_of
 from dockerlanes.store import events
 from dockerlanes.store.record import Record
 from dockerlanes.store.results import now
+from dockerlanes.text import one_line
 
 if TYPE_CHECKING:
     from dockerlanes.reports.display import RunView

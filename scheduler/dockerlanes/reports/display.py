@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from dockerlanes.dispatch.jobs import Job
+from dockerlanes.machine import in_ci
 from dockerlanes.reports.outlet import Outlet
 from dockerlanes.reports.plain import PlainDisplay
 from dockerlanes.store.events import Event
@@ -61,8 +62,11 @@ def open_display(
         from dockerlanes.reports.github import GitHubDisplay
 
         return GitHubDisplay(record, view, outlet, tail_lines, status_interval, verbose)
-    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    if in_ci or os.environ.get("TERM", "dumb") in ("", "dumb", "unknown") or not outlet.terminal_size():
+    if (
+        in_ci(os.environ)
+        or os.environ.get("TERM", "dumb") in ("", "dumb", "unknown")
+        or not outlet.terminal_size()
+    ):
         return PlainDisplay(record, view, outlet, tail_lines, status_interval, verbose)
     from dockerlanes.reports.live import LiveDisplay
 

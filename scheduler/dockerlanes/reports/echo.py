@@ -3,7 +3,7 @@
 import codecs
 import threading
 
-from dockerlanes.reports.text import plain
+from dockerlanes.text import plain
 
 # A line that grows past this is shown in pieces, so that memory stays bounded.
 _LONGEST_HELD = 16 * 1024

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from pydantic_core import to_json
-
 from dockerlanes.errors import StoreError
 from dockerlanes.reports import html, junit, verdict
+from dockerlanes.store.documents import to_json
 from dockerlanes.store.layout import write_whole
 from dockerlanes.store.results import Summary, iso
 from dockerlanes.store.runs import FAILURES, SUMMARY
 
+WRITTEN_LAST = "report.html"
 _FAILURE_KEYS = {
     *("name", "status", "recorded_outcome", "reason", "timed_out", "no_output_timed_out"),
     *("log_file", "rerun_command", "image", "image_kind"),
@@ -23,7 +23,7 @@ def write_results(folder: Path, summary: Summary) -> None:
         )
         write_whole(folder / FAILURES, _failures(summary))
         write_whole(folder / "junit.xml", junit.render(summary, folder))
-        write_whole(folder / "report.html", html.render(summary, folder))
+        write_whole(folder / WRITTEN_LAST, html.render(summary, folder))
     except OSError as error:
         raise StoreError(f"cannot store the results in {folder}: {error.strerror}") from error
 
@@ -43,4 +43,4 @@ def _failures(summary: Summary) -> str:
         "images": summary.images,
         "options": summary.options,
     }
-    return to_json(document, indent=2).decode() + "\n"
+    return to_json(document)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dockerlanes.onboarding.findings import Finding
-from dockerlanes.reports.text import counted, plain
+from dockerlanes.text import counted, plain
 
 _STATE_WIDTH, _SUBJECT_WIDTH = 9, 13
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from dockerlanes.reports import markdown, verdict
 from dockerlanes.reports.narration import Line
 from dockerlanes.reports.plain import PlainDisplay
-from dockerlanes.reports.text import one_line
 from dockerlanes.reports.verdict import Problem
 from dockerlanes.store.results import Summary
+from dockerlanes.text import one_line
 
 # GitHub keeps this many annotations of each level from a step.
 _MOST_ANNOTATIONS = 10

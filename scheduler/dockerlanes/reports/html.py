@@ -7,8 +7,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from dockerlanes.durations import format_duration
 from dockerlanes.reports import charts, verdict
 from dockerlanes.reports.markup import add
-from dockerlanes.reports.text import counted, size, some
 from dockerlanes.store.results import Summary
+from dockerlanes.text import counted, size, some
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 _OPEN_PROBLEMS = 3

@@ -10,9 +10,9 @@ from dockerlanes.reports.dashboard import STYLES, Dashboard
 from dockerlanes.reports.narration import Line
 from dockerlanes.reports.outlet import Outlet
 from dockerlanes.reports.plain import PlainDisplay
-from dockerlanes.reports.text import plain
 from dockerlanes.store import events
 from dockerlanes.store.record import Record
+from dockerlanes.text import plain
 
 if TYPE_CHECKING:
     from dockerlanes.reports.display import RunView

@@ -11,12 +11,10 @@ from typing import IO
 
 from dockerlanes.errors import InputError
 from dockerlanes.registry.problems import suggestion
-from dockerlanes.reports.text import some
 from dockerlanes.store.journal import JOURNAL
-from dockerlanes.store.layout import Store
-from dockerlanes.store.phases import phase_log
-from dockerlanes.store.record import lane_log
+from dockerlanes.store.layout import Store, lane_log, phase_log
 from dockerlanes.store.runs import live_folders
+from dockerlanes.text import some
 
 _CHUNK_BYTES = 1 << 20
 _POLL_SECONDS = 0.2

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from dockerlanes.durations import format_duration
 from dockerlanes.reports import verdict
-from dockerlanes.reports.text import one_line, some
 from dockerlanes.store.results import Summary
+from dockerlanes.text import one_line, some
 
 MOST_BYTES = 1024 * 1024
 _MOST_NAMES = 50

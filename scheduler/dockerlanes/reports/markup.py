@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement
 
-from dockerlanes.reports.text import plain
+from dockerlanes.text import plain
 
 
 def add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:

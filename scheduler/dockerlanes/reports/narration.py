@@ -3,15 +3,16 @@
 import shlex
 from collections.abc import Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
 
 from dockerlanes.durations import format_duration
 from dockerlanes.reports import verdict
-from dockerlanes.reports.text import counted, one_line, some
 from dockerlanes.reports.verdict import Problem, Tone
 from dockerlanes.store import events
 from dockerlanes.store.record import Record
 from dockerlanes.store.results import Phase, Summary
+from dockerlanes.text import counted, one_line, some
 
 _MOST_LISTED = 50
 _MOST_NAMES = 8
@@ -92,7 +93,9 @@ def _phase_end(phase: Phase) -> tuple[str, str, Tone]:
     return phase.status, f"{text}: {phase.reason}" if phase.reason else text, verdict.tone_of(phase.status)
 
 
-def closing_lines(record: Record, summary: Summary, reminders: Sequence[events.Notice] = ()) -> list[Line]:
+def closing_lines(
+    summary: Summary, folder: Path, arguments: Sequence[str], reminders: Sequence[events.Notice] = ()
+) -> list[Line]:
     lines = [Line(""), Line(verdict.headline(summary), verdict.run_tone(summary))]
     if summary.reason:
         lines.append(Line(f"  reason: {one_line(summary.reason)}"))
@@ -119,9 +122,9 @@ def closing_lines(record: Record, summary: Summary, reminders: Sequence[events.N
     lines += [Line(f"  could not remove: {one_line(leftover)}", "bad") for leftover in summary.leftovers]
     for notice in reminders[:_MOST_LISTED]:
         lines += [Line("  " + one_line(notice.message.partition("\n")[0]), "warn"), *details(notice)]
-    lines.append(Line(f"Results: {record.folder}"))
+    lines.append(Line(f"Results: {folder}"))
     if summary.failures or summary.not_run:
-        command = ["dockerlanes", "rerun", summary.run_id, *record.start.registry_arguments]
+        command = ["dockerlanes", "rerun", summary.run_id, *arguments]
         lines.append(Line(f"Rerun:   {shlex.join(command)}"))
     return lines
 

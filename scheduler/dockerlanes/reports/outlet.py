@@ -7,7 +7,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from dockerlanes.reports.text import counted
+from dockerlanes.text import counted
 
 # Characters that may wait for a slow reader. Streamed lane output gives way first.
 BACKLOG = 8_000_000

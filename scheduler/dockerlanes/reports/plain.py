@@ -7,11 +7,11 @@ from dockerlanes.reports import narration
 from dockerlanes.reports.echo import Echo, marked
 from dockerlanes.reports.narration import Line
 from dockerlanes.reports.outlet import STREAM_BACKLOG, Outlet
-from dockerlanes.reports.text import one_line, plain
 from dockerlanes.reports.verdict import Problem
 from dockerlanes.store import events
 from dockerlanes.store.record import Record
 from dockerlanes.store.results import Summary, now
+from dockerlanes.text import one_line, plain
 
 if TYPE_CHECKING:
     from dockerlanes.reports.display import RunView
@@ -81,7 +81,8 @@ class PlainDisplay:
         self._outlet.close(self._closing(summary) if summary else "", patient=patient)
 
     def _closing(self, summary: Summary) -> str:
-        return self._render(narration.closing_lines(self._record, summary, self._reminders))
+        folder, arguments = self._record.folder, self._record.start.registry_arguments
+        return self._render(narration.closing_lines(summary, folder, arguments, self._reminders))
 
     def _explain(self, problem: Problem) -> str:
         rerun = [Line(f"      rerun: {problem.rerun_command}")] if problem.rerun_command else []

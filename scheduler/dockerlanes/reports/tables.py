@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dockerlanes.reports.text import plain
+from dockerlanes.text import plain
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -13,9 +13,9 @@ from dockerlanes.planning.review import Review, flags_for, is_turn
 from dockerlanes.reports import verdict
 from dockerlanes.reports.plan import describe_bound
 from dockerlanes.reports.tables import table
-from dockerlanes.reports.text import counted, one_line, size
 from dockerlanes.store.results import LaneResult
 from dockerlanes.store.timings import Timings
+from dockerlanes.text import counted, one_line, size
 
 _NOTABLE_SHARE = 0.15
 _MARKS = {"passed": ".", "flaky": "~"}

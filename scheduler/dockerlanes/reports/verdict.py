@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from dockerlanes.durations import format_duration
-from dockerlanes.reports.text import counted, log_tail, one_line, plain
 from dockerlanes.store.results import Absence, Ending, LaneResult, Outcome, Phase, Summary
+from dockerlanes.store.tails import log_tail
+from dockerlanes.text import counted, one_line, plain
 
 Tone = Literal["good", "warn", "bad", "quiet", "normal"]
 

@@ -123,6 +123,8 @@ def deliver(source: Path, target: Path, masker: Masker, note: Callable[[str], No
             else:
                 note(f"left out the artifact {path}: it is a link that leads nowhere, or out of the folder")
         elif stat.S_ISREG(mode):
+            if not mode & stat.S_IRUSR:
+                file.chmod(mode | stat.S_IRUSR)
             copy = _free_place(target, name)
             _copy_masked(file, copy, masker)
             copy.chmod(mode & 0o755 | 0o600)

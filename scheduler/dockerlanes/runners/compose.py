@@ -14,6 +14,7 @@ from dockerlanes.engine import networks, sweep
 from dockerlanes.engine.client import Json
 from dockerlanes.engine.containers import Container
 from dockerlanes.engine.images import tag_image
+from dockerlanes.engine.sweep import exists
 from dockerlanes.errors import DockerlanesError, EngineError, SetupError
 from dockerlanes.registry.problems import suggestion
 from dockerlanes.runners import owned, shim
@@ -146,13 +147,7 @@ class Stack:
         return override
 
     async def _is_foreign(self, kind: str, name: str) -> bool:
-        engine = self._dock.engine
-        inspect = engine.api.inspect_network if kind == "networks" else engine.api.inspect_volume
-        if name.startswith(f"{self._attempt.key}_"):
-            return False
-        found = await engine.call_unless({404}, f"inspect {name}", lambda: inspect(name))
-        # The engine also finds a network by the start of its id, and "db" can be that.
-        return bool(found and found["Name"] == name)
+        return not name.startswith(f"{self._attempt.key}_") and await exists(self._dock.engine, kind, name)
 
     async def _reserve_networks(self, count: int) -> None:
         """Holds placeholders until the lane has its pools back: without its turn it must not take a fixed name."""

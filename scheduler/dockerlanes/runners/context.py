@@ -119,6 +119,10 @@ class RunContext:
                 self.joined = self.joined or await Fleet.open(self)
         return self.joined
 
+    def results_in(self, folder: Path) -> list[Path]:
+        """Our own folders that lie inside it."""
+        return [each for each in (self.claim.store.folder, self.folder) if folder in each.parents]
+
     def notice(self, message: str) -> None:
         self.emit(Notice(message=self.masker.text(message)))
 

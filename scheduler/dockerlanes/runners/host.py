@@ -51,7 +51,10 @@ class LaneHost(Host):
                 self._local["LANE_CACHE"] = str(cache)
             if attempt.has_home and not lane.image:
                 self._local |= self._make_home()
-        return attempt.environment(self._local)
+        return attempt.environment(self._local, self._own_package)
+
+    def folders(self) -> list[Path]:
+        return [folder for folder in (self.artifacts, self._private) if folder]
 
     async def close(self) -> None:
         await super().close()
@@ -63,6 +66,13 @@ class LaneHost(Host):
                         with login.open("rb") as file:
                             self.attempt.conceal_login(file)
             await anyio.to_thread.run_sync(remove_tree, self._private)
+
+    def _own_package(self, name: str) -> str:
+        """A copy, so that no lane can change what the others test."""
+        copy = self.private_folder() / "packages" / name
+        if not copy.exists():
+            shutil.copytree(self.attempt.run.packages[name], copy, symlinks=True)
+        return str(copy)
 
     def _make_home(self) -> dict[str, str]:
         attempt, home = self.attempt, self.private_folder() / "home"

@@ -45,7 +45,7 @@ def container_config(
             "NanoCpus": options.cpus and round(options.cpus * 1e9),
             "ShmSize": options.shm_size,
             "Privileged": options.privileged,
-            "Mounts": [_mount(Mount.of(mount), root) for mount in options.mounts],
+            "Mounts": [_mount(mount, root) for mount in options.all_mounts],
             **network,
         },
     }

@@ -125,6 +125,10 @@ class Host:
             return self._activity.aborted
         return await self._activity.supervise(self.spawn(command, env), timeout, idle=idle, cleaning=cleaning)
 
+    def folders(self) -> list[Path]:
+        """Those of ours that its commands were given to write in."""
+        return []
+
     def drain(self) -> None:
         for _ in range(_DRAIN_READS):
             if not self._read():
@@ -144,7 +148,7 @@ class Host:
         for descriptor in self._pipe:
             os.close(descriptor)
         self._pipe = None
-        await shim.sweep(self._activity)
+        await shim.sweep(self._activity, self.folders())
 
     def _read(self) -> bool:
         assert self._pipe

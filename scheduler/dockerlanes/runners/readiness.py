@@ -5,6 +5,7 @@ from pathlib import Path
 
 import anyio
 
+from dockerlanes.durations import format_duration
 from dockerlanes.engine.client import Json
 from dockerlanes.engine.containers import Container
 from dockerlanes.errors import SetupError
@@ -32,6 +33,11 @@ def check_command(ready: Ready, image_config: Json) -> list[str] | None:
     return {"CMD": words, "CMD-SHELL": [*shell, *words]}.get(kind)
 
 
+def probe_command(probe: str, address: str, target: tuple[int, str | None]) -> list[str]:
+    port, path = target
+    return [probe, address, str(port), *filter(None, [path])]
+
+
 class LogWatch:
     """Looks for a pattern in output that comes in chunks, from any thread."""
 
@@ -57,13 +63,14 @@ class Check:
     def __init__(self) -> None:
         self._said = b""
 
-    @property
-    def last_words(self) -> str:
-        return (self._said.decode(errors="replace").strip().splitlines() or [""])[-1]
+    def verdict(self, timeout: float) -> str:
+        """For a service that was not ready in time, with the check's last words."""
+        words = self._said.decode(errors="replace").strip().splitlines()[-1:]
+        return ": ".join([f"was not ready within {format_duration(timeout)}", *words])
 
     async def wait(self, container: Container, command: list[str]) -> None:
-        while await container.execute(command, self._hear):
+        while await container.execute(command, self.hear):
             await anyio.sleep(_PAUSE_SECONDS)
 
-    def _hear(self, chunk: bytes) -> None:
+    def hear(self, chunk: bytes) -> None:
         self._said = (self._said + chunk)[-_LOG_WINDOW_BYTES:]

@@ -206,8 +206,7 @@ class Services:
             else:
                 sidecar.ready.set()
             return
-        detail = f": {check.last_words}" if check.last_words else ""
-        self._blame(sidecar, SetupError(f"was not ready within {format_duration(ready.timeout)}{detail}"))
+        self._blame(sidecar, SetupError(check.verdict(ready.timeout)))
 
     async def _check_command(self, sidecar: _Sidecar) -> list[str] | None:
         attempt, ready = self._attempt, sidecar.spec.ready
@@ -219,8 +218,7 @@ class Services:
         if self._placement.own_network or not attempt.lane.image:
             networks = (await self._host_of(sidecar).inspect())["NetworkSettings"]["Networks"]
             address = next(iter(networks.values()))["IPAddress"] or address
-        port, path = ready.target
-        return [readiness.PROBE, address, str(port), *filter(None, [path])]
+        return readiness.probe_command(readiness.PROBE, address, ready.target)
 
     def _blame(self, sidecar: _Sidecar, problem: DockerlanesError | OSError) -> None:
         attempt = self._attempt

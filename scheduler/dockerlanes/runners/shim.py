@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -97,8 +98,18 @@ def forget_projects(activity: Activity) -> None:
         os.truncate(f"{_used(activity)}.projects", 0)
 
 
-async def sweep(activity: Activity) -> None:
+async def sweep(activity: Activity, folders: Sequence[Path]) -> None:
     """What cannot be removed now is tried again, and reported, when the run ends."""
     if os.access(_used(activity), os.F_OK):
         with suppress(EngineError):
             await (await activity.run.dock()).clear(activity)
+        await take_back(activity, folders)
+
+
+async def take_back(activity: Activity, folders: Sequence[Path]) -> None:
+    """Makes ours what the job's containers wrote into these folders."""
+    if os.access(_used(activity), os.F_OK):
+        from dockerlanes.runners.reclaim import reclaim
+
+        with suppress(EngineError):
+            await reclaim((await activity.run.dock()).engine, folders, activity.labels)

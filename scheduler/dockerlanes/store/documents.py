@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import TypeVar
 
+import pydantic_core
 from pydantic import BaseModel, ValidationError
 
 from dockerlanes.errors import InputError
@@ -24,3 +25,7 @@ def read_document(path: Path, model: type[_Model], what: str) -> _Model:
         raise InputError(f"{path} is not {what}: {where}: {explain(first)}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not {what}: it is not JSON ({error})") from None
+
+
+def to_json(document: object) -> str:
+    return pydantic_core.to_json(document, indent=2).decode() + "\n"

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 ARTIFACTS = ".artifacts/docker-tests"
+TIMINGS = "lane-timings.json"
 _DRAFT = ".draft"
 
 
@@ -28,12 +30,21 @@ class Store:
         self.kept_mark = self.folder / ".kept"
 
     def timings(self, configured: str | None) -> Path:
-        return self.root / configured if configured else self.folder / "lane-timings.json"
+        return self.root / configured if configured else self.folder / TIMINGS
 
     def create(self) -> None:
         self.live.mkdir(parents=True, exist_ok=True)
         if not (self.folder / ".gitignore").exists():
             write_whole(self.folder / ".gitignore", "*\n")
+
+
+def lane_log(folder: Path, lane: str) -> Path:
+    return folder / f"{lane}.log"
+
+
+def phase_log(folder: Path, phase: str) -> Path:
+    # No lane's name can start with an underscore.
+    return folder / f"_{re.sub(r'[^A-Za-z0-9._-]', '-', phase)[-200:]}.log"
 
 
 def write_whole(path: Path, text: str) -> None:

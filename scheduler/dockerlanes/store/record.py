@@ -6,14 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from dockerlanes.store import events
+from dockerlanes.store.layout import lane_log
 from dockerlanes.store.results import Absence, AttemptResult, LaneResult, Phase, RerunOptions, Summary
 
 # The status of a lane that we stopped, as the original writes it.
 STOPPED = 128
-
-
-def lane_log(folder: Path, lane: str) -> Path:
-    return folder / f"{lane}.log"
 
 
 class Record:
@@ -62,8 +59,8 @@ class Record:
             case events.RunEnded():
                 self.end = event
 
-    def summary(self) -> Summary:
-        """Closes the record: whatever has not ended by now was cut short."""
+    def close(self) -> Summary:
+        """Whatever has not ended by now was cut short."""
         end = self.end or events.RunEnded(
             at=self._latest, status="interrupted", reason="the journal ends early"
         )

@@ -182,3 +182,6 @@ class Summary(Stored):
     # The graph that ran, from which reports derive pool use and advice.
     limits: dict[str, int] = Field(default_factory=dict)
     jobs: list[Job] = Field(default_factory=list)
+
+    def exit_code(self, *, allow_failures: bool) -> int:
+        return 3 if self.leftovers else int(self.status != "passed" and not allow_failures)

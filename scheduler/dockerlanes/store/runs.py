@@ -149,7 +149,7 @@ def read_run(path: Path, warn: Callable[[str], None]) -> StoredRun:
                     raise
                 warn(f"{error}; reading the journal instead")
         if (folder / JOURNAL).exists() and (record := replay(folder, warn)):
-            return StoredRun(folder, record.summary())
+            return StoredRun(folder, record.close())
         if (folder / FAILURES).exists():
             return StoredRun(folder, _read_results(folder / FAILURES))
     except OSError as error:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from dockerlanes.errors import StoreError
-from dockerlanes.store.layout import locked, write_whole
+from dockerlanes.store.documents import to_json
+from dockerlanes.store.layout import TIMINGS, locked, write_whole
 
 if TYPE_CHECKING:
     from dockerlanes.store.results import Summary
@@ -29,7 +30,8 @@ class Timings:
     builds: dict[str, Entry] = field(default_factory=dict)
     # What was wrong with the file, if anything.
     damage: str | None = None
-    newer: bool = False
+    # It is of a later version, or no timings file at all, and so is never written.
+    foreign: bool = False
 
     def usual_seconds(self, name: str, *, build: bool = False) -> float | None:
         """The median of the recent passes."""
@@ -57,10 +59,11 @@ def read_timings(path: Path) -> Timings:
     except OSError as error:
         return Timings(damage=f"{path} cannot be read: {error.strerror}")
     document, whole = _parse(text)
-    timings = Timings(newer=document.get("version", 1) != 1)
-    if timings.newer:
-        timings.damage = f"{path} has a format that this version does not know; it is left as it is"
-        return timings
+    if document.get("version", 1) != 1 or (path.name != TIMINGS and text.strip() and '"lanes"' not in text):
+        return Timings(
+            damage=f"{path} is no timings file that this version knows; it is left as it is", foreign=True
+        )
+    timings = Timings()
     for section, entries in (("lanes", timings.lanes), ("builds", timings.builds)):
         stored = document.get(section, {})
         if isinstance(stored, dict):
@@ -104,7 +107,7 @@ def learn(path: Path, summary: "Summary", warn: Callable[[str], None]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with locked(path.with_name(f".{path.name}.lock")):
             timings = read_timings(path)
-            if timings.newer:
+            if timings.foreign:
                 return
             if timings.damage:
                 aside = path.with_name(f"{path.name}.damaged")
@@ -117,7 +120,7 @@ def learn(path: Path, summary: "Summary", warn: Callable[[str], None]) -> None:
                 latest = {"durationSeconds": seconds, "status": status, **more, "updatedAt": updated}
                 entries[name] = before | latest | {"samples": samples, "outcomes": outcomes}
             document = {"version": 1, "updatedAt": updated, "lanes": timings.lanes, "builds": timings.builds}
-            write_whole(path, to_json(document, indent=2).decode() + "\n")
+            write_whole(path, to_json(document))
     except OSError as error:
         raise StoreError(f"cannot store the timings in {path}: {error.strerror}") from error
 

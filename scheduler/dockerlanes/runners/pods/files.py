@@ -15,13 +15,13 @@ import anyio
 
 from dockerlanes import tree
 from dockerlanes.errors import SetupError
+from dockerlanes.machine import architecture
 from dockerlanes.runners import artifacts, readiness, staging
 from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.pods import holder
-from dockerlanes.runners.pods.job import Job
+from dockerlanes.runners.pods.job import PodJob
 from dockerlanes.runners.pods.layout import LANE, Member
 
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _NOT_FOUND = 127
 _UNPACK = 'head -c "$1" | tar -xpof - -C /'
 # The link gives the workdir's files the one top folder that `artifacts.unpack` expects.
@@ -55,7 +55,7 @@ class _Packer(staging.Packer):
 
 
 class Files:
-    def __init__(self, attempt: Attempt, job: Job) -> None:
+    def __init__(self, attempt: Attempt, job: PodJob) -> None:
         self._attempt = attempt
         self._job = job
         self._older: set[artifacts.Stamp] = set()
@@ -77,7 +77,7 @@ class Files:
 
     async def send_probe(self, gate: str) -> None:
         machine = await self._script("name its architecture", gate, "uname -m")
-        probe = readiness.probe_for(_ARCHITECTURES.get(machine, machine))
+        probe = readiness.probe_for(architecture(machine))
         await self._send(gate, lambda packer: packer.add_path(str(probe), holder.PROBE, 0o755))
 
     async def release(self, gate: str) -> None:

@@ -38,7 +38,7 @@ def _label_value(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "-", text)[:63].strip("._-")
 
 
-class Job:
+class PodJob:
     """`design` gets the Job's name, which is its Secret's too."""
 
     def __init__(

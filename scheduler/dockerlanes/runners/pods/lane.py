@@ -17,7 +17,7 @@ from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.pods import holder, spec, users
 from dockerlanes.runners.pods.files import Files
 from dockerlanes.runners.pods.fleet import Fleet
-from dockerlanes.runners.pods.job import STATUS_LAG_SECONDS, UNSPOKEN, Job, PodLostError
+from dockerlanes.runners.pods.job import STATUS_LAG_SECONDS, UNSPOKEN, PodJob, PodLostError
 from dockerlanes.runners.pods.layout import LANE, SEEDER, waves
 from dockerlanes.runners.pods.sidecars import Sidecars
 from dockerlanes.runners.protocol import Exit, error
@@ -46,7 +46,7 @@ class PodLane:
         self._tasks = tasks
         self._waves = waves(attempt.lane)
         self._identities: spec.Identities = {}
-        self._job = Job(fleet, attempt, self._design, spec.lifetime(attempt, self._waves))
+        self._job = PodJob(fleet, attempt, self._design, spec.lifetime(attempt, self._waves))
         self._files = Files(attempt, self._job)
         self._sidecars = Sidecars(attempt, fleet.api, self._job, self._files, self._spawn)
         self._released = False

@@ -15,7 +15,7 @@ from dockerlanes.runners import readiness
 from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.pods import holder
 from dockerlanes.runners.pods.files import Files
-from dockerlanes.runners.pods.job import STATUS_LAG_SECONDS, Job, PodLostError
+from dockerlanes.runners.pods.job import STATUS_LAG_SECONDS, PodJob, PodLostError
 from dockerlanes.runners.pods.layout import Member, Wave
 from dockerlanes.runners.services import death, one_shot_limit, show_service_log
 from dockerlanes.store.logs import Output
@@ -44,7 +44,7 @@ class _Sidecar:
 
 
 class Sidecars:
-    def __init__(self, attempt: Attempt, api: Api, job: Job, files: Files, spawn: Spawn) -> None:
+    def __init__(self, attempt: Attempt, api: Api, job: PodJob, files: Files, spawn: Spawn) -> None:
         self._attempt = attempt
         self._api = api
         self._job = job
@@ -125,37 +125,31 @@ class Sidecars:
         self._job.sighting.announce()
 
     async def _await_ready(self, sidecar: _Sidecar, gate: str) -> None:
-        member, ready, said = sidecar.member, sidecar.member.service.ready, bytearray()
+        member, ready, check = sidecar.member, sidecar.member.service.ready, readiness.Check()
         with anyio.move_on_after(ready.timeout) as timer:
             if ready.target:
-                port, path = ready.target
                 await self._repeat(
-                    sidecar, gate, [holder.PROBE, "127.0.0.1", str(port), *filter(None, [path])], said
+                    sidecar, gate, readiness.probe_command(holder.PROBE, "127.0.0.1", ready.target), check
                 )
             elif ready.log:
                 await sidecar.watch.wait()
             elif command := readiness.check_command(
                 ready, self._attempt.run.pod_images[member.service.image].config
             ):
-                await self._repeat(sidecar, member.container, command, said)
+                await self._repeat(sidecar, member.container, command, check)
         # Its death is the better thing to report, and `_tend` is about to.
         if self._job.ending(member.container):
             return
         if timer.cancelled_caught:
-            words = said.decode(errors="replace").strip().splitlines()[-1:]
-            await self._blame(
-                sidecar, ": ".join([f"was not ready within {format_duration(ready.timeout)}", *words])
-            )
+            await self._blame(sidecar, check.verdict(ready.timeout))
         self._mark_ready(sidecar)
 
-    async def _repeat(self, sidecar: _Sidecar, container: str, command: list[str], said: bytearray) -> None:
-        def hear(chunk: bytes) -> None:
-            said.extend(chunk)
-            del said[:-4096]
-
+    async def _repeat(
+        self, sidecar: _Sidecar, container: str, command: list[str], check: readiness.Check
+    ) -> None:
         while True:
             try:
-                done = await self._job.execute("check a service", container, command, listener=hear)
+                done = await self._job.execute("check a service", container, command, listener=check.hear)
             except (PodLostError, EngineLostError):
                 raise
             except (SetupError, EngineError):
@@ -165,7 +159,7 @@ class Sidecars:
             if done.status == 0:
                 return
             if done.status is None:
-                hear(f"{done.said}\n".encode())
+                check.hear(f"{done.said}\n".encode())
             await anyio.sleep(_CHECK_PAUSE_SECONDS)
 
     async def _blame(self, sidecar: _Sidecar, problem: str) -> None:

@@ -8,7 +8,7 @@ from dockerlanes.registry.lanes import Lane, Service
 from dockerlanes.runners.attempt import Attempt
 from dockerlanes.runners.pods import holder, spec
 from dockerlanes.runners.pods.fleet import Fleet
-from dockerlanes.runners.pods.job import UNSPOKEN, Job
+from dockerlanes.runners.pods.job import UNSPOKEN, PodJob
 from dockerlanes.runners.pods.layout import LANE, Wave
 
 _READ_ACCOUNTS = "cat /etc/passwd; echo; echo ::; cat /etc/group"
@@ -52,7 +52,7 @@ async def _accounts(fleet: Fleet, attempt: Attempt, image: str) -> tuple[str, st
 
 async def _read_accounts(fleet: Fleet, attempt: Attempt, image: str) -> tuple[str, str]:
     lifetime = spec.lifetime(attempt, [Wave([], LANE)])
-    job = Job(fleet, attempt, lambda name: spec.Designer(attempt, name, {}).idle_pod(image), lifetime)
+    job = PodJob(fleet, attempt, lambda name: spec.Designer(attempt, name, {}).idle_pod(image), lifetime)
     text = io.BytesIO()
     try:
         await job.place()

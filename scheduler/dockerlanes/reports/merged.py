@@ -7,7 +7,8 @@ from pathlib import Path
 
 from dockerlanes import tree
 from dockerlanes.planning.merge import Merged
-from dockerlanes.store.record import lane_log, rerun_command
+from dockerlanes.store.layout import lane_log
+from dockerlanes.store.record import rerun_command
 from dockerlanes.store.results import Summary, iso
 from dockerlanes.store.timings import Entry, learn, read_timings
 

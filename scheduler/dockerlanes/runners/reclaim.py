@@ -1,0 +1,66 @@
+"""Takes back files that a script's container wrote into one of our folders as another user, usually root.
+
+We could neither read nor remove them. The engine can, and so they pass through it once, as an archive.
+"""
+
+import os
+import secrets
+import tarfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import anyio
+
+from dockerlanes.engine.client import Engine
+from dockerlanes.engine.containers import Container, spool
+from dockerlanes.engine.images import any_image
+from dockerlanes.errors import DockerlanesError
+
+_MOUNT = "/dockerlanes-reclaimed"
+
+
+async def reclaim(engine: Engine, folders: Iterable[Path], labels: Mapping[str, str]) -> None:
+    """What it cannot take back is reported by whatever then fails to read or remove it."""
+    for folder in folders:
+        with suppress(DockerlanesError, OSError, tarfile.TarError):
+            if not folder.is_symlink() and await anyio.to_thread.run_sync(_holds_foreign, folder):
+                await _pass_through(engine, folder, labels)
+
+
+def _holds_foreign(folder: Path) -> bool:
+    inside = (Path(parent, name) for parent, folders, files in os.walk(folder) for name in folders + files)
+    return any(path.lstat().st_uid != os.getuid() for path in inside)
+
+
+async def _pass_through(engine: Engine, folder: Path, labels: Mapping[str, str]) -> None:
+    # It is never started, so any image will do.
+    container = Container(engine, f"dockerlanes-reclaim-{secrets.token_hex(6)}")
+    mounts = [{"Type": "bind", "Source": str(folder), "Target": _MOUNT}]
+    config = {
+        "Image": await any_image(engine),
+        "Cmd": ["none"],
+        "Labels": dict(labels),
+        "HostConfig": {"Mounts": mounts},
+    }
+    try:
+        await container.create(config)
+        if theirs := await container.get(_MOUNT):
+            with theirs, spool() as ours:
+                await anyio.to_thread.run_sync(_change_owner, theirs, ours)
+                await container.put(ours)
+    finally:
+        with anyio.CancelScope(shield=True):
+            await container.remove()
+
+
+def _change_owner(theirs: IO[bytes], ours: IO[bytes]) -> None:
+    with tarfile.open(fileobj=theirs) as source, tarfile.open(fileobj=ours, mode="w") as target:
+        # The folder itself is ours, which gives our ids as the engine sees them.
+        top, *members = source.getmembers()
+        for member in members:
+            member.uid, member.gid, member.uname, member.gname = top.uid, top.gid, "", ""
+            member.mode &= 0o777
+            member.pax_headers = {}
+            target.addfile(member, source.extractfile(member) if member.isfile() else None)
