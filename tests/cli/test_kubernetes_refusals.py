@@ -8,6 +8,7 @@ LANE = '[settings]\nrunner = "kubernetes"\n[lanes.a]\nimage = "example.invalid/a
 
 
 def test_keys_that_a_pod_cannot_honour_are_refused_with_their_lanes(project):
+    project.write("Dockerfile")
     project.registry("""
         [settings]
         runner = "kubernetes"

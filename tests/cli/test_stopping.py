@@ -148,7 +148,7 @@ def doomed(project):
         run = "true"
     """)
     project.env["TMPDIR"] = str(project.write("tmp/.keep").parent)
-    run = project.start("all", "--run-id", "doomed")
+    run = project.start("all", "--run-id", "doomed", "--stop-grace", "1s")
     await_files(project, "running")
     await_event(project, "attempt-ended", lane="done")
     return run

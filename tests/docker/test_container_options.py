@@ -22,7 +22,7 @@ def test_limits_mounts_and_what_counts_as_out_of_memory(project, busybox):
         cpus = {{ extends = "t", cpus = 0.5, run = "cd /sys/fs/cgroup; cat cpu.max || cat cpu*/cpu.cfs_quota_us" }}
         shm = {{ extends = "t", shm-size = "128m", run = "df -m /dev/shm" }}
         mounted = {{ extends = "t", mounts = "./shared:/in:ro", run = "cat /in/file; if touch /in/x; then exit 1; fi" }}
-        no-source = {{ extends = "t", mounts = "./absent:/in", run = "true" }}
+        no-source = {{ extends = "t", mounts = "./absent:/in", prepare = "true", run = "true" }}
         privileged = {{ extends = "t", privileged = true, run = "mount -t tmpfs none /tmp" }}
         unprivileged = {{ extends = "t", run = "! mount -t tmpfs none /tmp" }}
     """)

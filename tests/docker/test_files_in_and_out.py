@@ -37,7 +37,7 @@ def test_copy_stages_files_that_the_lane_owns_and_cannot_change_in_the_checkout(
         grep -c -e ' /workspace' -e ' /lane' /proc/mounts || true
         '''
         [lanes]
-        typo = {{ extends = "t", copy = "scr", run = "true" }}
+        typo = {{ extends = "t", copy = "scr", prepare = "true", run = "true" }}
         nobody = {{ extends = "t", copy = "src", user = "nobody-here", run = "true" }}
     """)
     project.run("all", code=1)

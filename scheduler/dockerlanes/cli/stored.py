@@ -16,11 +16,11 @@ from dockerlanes.durations import format_duration
 from dockerlanes.errors import InputError
 from dockerlanes.reports import logs as reading
 from dockerlanes.reports.echo import Echo
+from dockerlanes.reports.overview import Overview, overviews
 from dockerlanes.reports.tables import table
 from dockerlanes.reports.verdict import spell_counts
 from dockerlanes.store.documents import to_json
 from dockerlanes.store.layout import Store
-from dockerlanes.reports.overview import Overview, overviews
 from dockerlanes.store.results import now
 from dockerlanes.store.runs import find_run, is_run, read_runs, run_folders
 from dockerlanes.text import one_line

@@ -15,9 +15,9 @@ from dockerlanes.planning.planned import Planned, read_planned
 from dockerlanes.planning.review import Review, together
 from dockerlanes.reports import timings as text
 from dockerlanes.reports import timings_json as data
+from dockerlanes.reports.overview import is_timings_file
 from dockerlanes.store.documents import to_json
 from dockerlanes.store.layout import Store
-from dockerlanes.reports.overview import is_timings_file
 from dockerlanes.store.runs import find_run, read_runs
 from dockerlanes.store.timings import Timings, read_timings
 

@@ -113,7 +113,7 @@ class Stack:
         self._requested, reserved = True, False
         while True:
             try:
-                with self._dock.changing_networks(promised=reserved):
+                with self._dock.networks.changing_networks(promised=reserved):
                     if reserved:
                         await self._take_down()
                     compose.override(override := await self._override(model, images))
@@ -142,7 +142,7 @@ class Stack:
                     continue
                 override[kind][name] = {"labels": labels}
                 if kind == "networks" and keys.get("driver", "bridge") == "bridge":
-                    options = await self._dock.bridge_options() | keys.get("driver_opts", {})
+                    options = await self._dock.networks.bridge_options() | keys.get("driver_opts", {})
                     override[kind][name]["driver_opts"] = options
         return override
 
@@ -161,7 +161,7 @@ class Stack:
                     return False
             return True
 
-        await self._dock.get_networks(attempt, reserve)
+        await self._dock.networks.get_networks(attempt, reserve)
 
     async def _until_healthy(self, containers: list[sweep.Resource], timeout: float) -> None:
         """`up --wait` would take a one-shot service that has exited 0 for a failure."""
@@ -199,7 +199,7 @@ class Stack:
 
     async def _take_down(self) -> None:
         """By label and at once. `down` would give each service ten seconds to save data that goes anyway."""
-        await self._dock.remove(await owned.of_project(self._dock.engine, self._attempt.key))
+        await self._dock.networks.remove(await owned.of_project(self._dock.engine, self._attempt.key))
 
     async def _containers(self) -> list[sweep.Resource]:
         found = await owned.of_project(self._dock.engine, self._attempt.key, ("container",))

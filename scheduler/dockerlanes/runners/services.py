@@ -63,7 +63,7 @@ class Services:
         """Returns once all are ready. A service that fails, then or later, aborts the attempt."""
         if self._placement.own_network:
             self._network_requested = True
-            await self._dock.create_network(self._attempt)
+            await self._dock.networks.create_network(self._attempt)
         for sidecar in self._sidecars.values():
             self._tasks.start_soon(self._tend, sidecar)
         for sidecar in self._sidecars.values():
@@ -107,7 +107,7 @@ class Services:
                     for sidecar in self._sidecars.values():
                         removals.start_soon(_remove, sidecar.container)
                 if self._network_requested:
-                    await self._dock.remove_network(self._attempt)
+                    await self._dock.networks.remove_network(self._attempt)
         for sidecar in self._sidecars.values():
             sidecar.container.detach()
             if sidecar.log:
