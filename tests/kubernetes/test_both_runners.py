@@ -32,7 +32,7 @@ def test_a_lane_ends_as_its_command_does(project, reference, busybox):
         [lanes.hungry]
         extends = "t"
         memory = "32m"
-        run = "tail /dev/zero"
+        run = "tail /dev/zero || (sleep 1; exit 137)"
         [lanes.killed]
         extends = "t"
         memory = "32m"

@@ -225,7 +225,16 @@ def test_a_lane_waits_for_room_that_the_run_itself_holds(project, namespace, ima
     assert len(project.lanes()[second]["attempts"]) == 1
 
 
-def test_a_watch_that_has_expired_learns_what_it_missed(namespace, monkeypatch):
+@pytest.fixture
+def restart_api():
+    folder = Path(cluster.KUBECONFIG).parents[1]
+    if not (folder / "cluster-state/api.pid").exists():
+        pytest.skip("only the API server of scripts/cluster.sh can be restarted")
+    return lambda: subprocess.run([cluster.ROOT / "scripts/cluster.sh", "restart-api", folder], check=True)
+
+
+@pytest.mark.alone
+def test_a_watch_that_has_expired_learns_what_it_missed(restart_api, namespace, monkeypatch):
     from dockerlanes.cluster.api import Api
     from dockerlanes.cluster.watch import Sighting, Watch
 
@@ -236,10 +245,13 @@ def test_a_watch_that_has_expired_learns_what_it_missed(namespace, monkeypatch):
         watch._version = "1"
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(watch.run_forever)
-            await missed.until(lambda: missed.gone)
+            with anyio.fail_after(60):
+                await missed.until(lambda: missed.gone)
             tasks.cancel_scope.cancel()
         return int(watch._version)
 
+    # A new cluster still remembers its first version, until its API server restarts.
+    restart_api()
     monkeypatch.setenv("KUBECONFIG", str(namespace.kubeconfig))
     assert anyio.run(resume) > 1
 
@@ -323,10 +335,7 @@ def test_the_cluster_itself_clears_up_after_a_machine_that_vanished(project, nam
 
 
 @pytest.mark.alone
-def test_a_restarted_api_server_loses_and_repeats_nothing(project, namespace, image):
-    folder = Path(cluster.KUBECONFIG).parents[1]
-    if not (folder / "cluster-state/api.pid").exists():
-        pytest.skip("only the API server of scripts/cluster.sh can be restarted")
+def test_a_restarted_api_server_loses_and_repeats_nothing(restart_api, project, namespace, image):
     project.registry(f"""
         [lanes.counts]
         image = "{image}"
@@ -338,7 +347,7 @@ def test_a_restarted_api_server_loses_and_repeats_nothing(project, namespace, im
     """)
     process = project.start("all")
     project.await_log("counts", "20\n")
-    subprocess.run([cluster.ROOT / "scripts/cluster.sh", "restart-api", folder], check=True)
+    restart_api()
     namespace.touch("counts", "/tmp/go")
     project.finish(process)
     assert project.outcomes() == {"counts": "passed", "later": "passed"}
