@@ -11,7 +11,8 @@ from dockerlanes.cli.project import Project, find_project, open_project, say, sp
 from dockerlanes.cli.selecting import plan_for, select, show
 from dockerlanes.engine.endpoint import share_engine
 from dockerlanes.errors import InputError
-from dockerlanes.execution.session import Finished, Request, execute
+from dockerlanes.execution.conductor import Finished, Request
+from dockerlanes.execution.session import execute
 from dockerlanes.planning.plan import Plan
 from dockerlanes.planning.rerun import blind_spots, unproven
 from dockerlanes.planning.saved import read_plan

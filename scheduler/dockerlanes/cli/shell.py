@@ -10,7 +10,7 @@ from dockerlanes.cli.flags import Flags, with_flags
 from dockerlanes.cli.project import open_project
 from dockerlanes.cli.selecting import plan_for, select
 from dockerlanes.errors import InputError
-from dockerlanes.execution.session import Request
+from dockerlanes.execution.conductor import Request
 from dockerlanes.execution.visit import visit
 from dockerlanes.text import some
 

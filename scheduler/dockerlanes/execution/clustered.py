@@ -21,7 +21,7 @@ def _unreachable(claim: Claim, problem: DockerlanesError) -> str:
 async def clear_run(run: RunContext) -> list[str]:
     """Like the others here, it returns what could not be removed."""
     try:
-        return await run.joined.close() if run.joined else []
+        return await run.open_fleet.close() if run.open_fleet else []
     except DockerlanesError as problem:
         return [_unreachable(run.claim, problem)]
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from dockerlanes.execution.session import Request, execute
+from dockerlanes.execution.conductor import Request
+from dockerlanes.execution.session import execute
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.runners.attended import Attended
 from dockerlanes.text import plain

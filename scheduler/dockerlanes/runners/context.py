@@ -91,8 +91,8 @@ class RunContext:
     # A hash of the files of each package.
     package_contents: dict[str, str] = field(default_factory=dict)
     pod_images: dict[str, PodImage] = field(default_factory=dict)
-    connected: "Dock | None" = None
-    joined: "Fleet | None" = None
+    open_dock: "Dock | None" = None
+    open_fleet: "Fleet | None" = None
 
     def __post_init__(self) -> None:
         self.labels = self.claim.labels(self.run_id)
@@ -103,21 +103,21 @@ class RunContext:
 
     async def dock(self) -> "Dock":
         """The Docker engine, reached on first use: a run of host lanes may never need it."""
-        if not self.connected:
+        if not self.open_dock:
             async with self._connecting:
                 from dockerlanes.runners.dock import Dock
 
-                self.connected = self.connected or await Dock.open(self)
-        return self.connected
+                self.open_dock = self.open_dock or await Dock.open(self)
+        return self.open_dock
 
     async def fleet(self) -> "Fleet":
         """The cluster, reached on first use."""
-        if not self.joined:
+        if not self.open_fleet:
             async with self._connecting:
                 from dockerlanes.runners.pods.fleet import Fleet
 
-                self.joined = self.joined or await Fleet.open(self)
-        return self.joined
+                self.open_fleet = self.open_fleet or await Fleet.open(self)
+        return self.open_fleet
 
     def results_in(self, folder: Path) -> list[Path]:
         """Our own folders that lie inside it."""
