@@ -1,0 +1,36 @@
+"""What a release stored must open in every later one. The files under tests/formats are never regenerated."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from dockerlanes.planning.rerun import unproven
+from dockerlanes.planning.saved import read_plan
+from dockerlanes.store.runs import read_run
+from dockerlanes.store.timings import read_timings
+
+V1 = Path(__file__).parents[1] / "formats/v1"
+
+
+@pytest.mark.parametrize("name", ["summary.json", "events.jsonl", "failures.json"])
+def test_each_record_of_a_run_tells_what_to_rerun(name, tmp_path):
+    shutil.copy(V1 / name, tmp_path)
+    assert unproven([read_run(tmp_path, pytest.fail).summary]) == ["fails", "waits"]
+
+
+def test_a_summary_opens_whole():
+    assert json.loads(read_run(V1, pytest.fail).summary.to_json()) == json.loads(
+        (V1 / "summary.json").read_text()
+    )
+
+
+def test_a_plan_and_timings_open():
+    assert sorted(read_plan(V1 / "plan.json").names) == ["fails", "flaky", "passes", "waits"]
+    timings = read_timings(V1 / "lane-timings.json")
+    assert (timings.damage, sorted(timings.lanes), list(timings.builds)) == (
+        None,
+        ["fails", "flaky", "passes"],
+        ["package:app"],
+    )
