@@ -97,8 +97,7 @@ def test_a_given_tag_that_has_moved_is_not_taken_from_the_node(project, namespac
     for version in ("old", "new"):
         folder = project.write("image/Dockerfile", f"FROM {busybox}\nENV VERSION={version}\n").parent
         docker("build", "--tag", tag, folder)
-        docker("push", tag)
-        docker("rmi", tag)
+        cluster.push_and_untag(tag)
         project.run("all", "--image", f"ours={tag}")
         assert project.log("a") == f"{version}\n"
 

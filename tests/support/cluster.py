@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import yaml
+from tenacity import Retrying, stop_after_attempt, wait_random
 
 from support.project import docker, until
 
@@ -35,11 +36,16 @@ def published(image):
     """A reference by which the cluster can pull a local image."""
     tag = f"{REPOSITORY}:test-{secrets.token_hex(4)}"
     docker("tag", image, tag)
-    try:
-        docker("push", tag)
-    finally:
-        docker("rmi", tag)
+    push_and_untag(tag)
     return tag
+
+
+def push_and_untag(tag):
+    """Parallel tests push the same layers, over which the registry and the engine's list of digests can trip."""
+    try:
+        Retrying(stop=stop_after_attempt(5), wait=wait_random(0.2, 1), reraise=True)(docker, "push", tag)
+    finally:
+        subprocess.run(["docker", "rmi", tag], capture_output=True, check=False)
 
 
 @cache

@@ -3,6 +3,7 @@
 import re
 
 import anyio
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random
 
 from dockerlanes.builds.build import Build
 from dockerlanes.builds.prebuilt import Prebuilt
@@ -62,7 +63,15 @@ async def push(build: Build, name: str) -> PodImage:
     (run.claim.folder / f"{PUSH_MARK}{build.serial}").write_text(tag)
     await tag_image(dock.engine, image_id, tag)
     try:
-        await build.command(f"docker push to {repository}", ["docker", "push", "--", tag], {})
+        # A registry may refuse one of two pushes that bring the same layer at the same moment.
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(SetupError),
+            stop=stop_after_attempt(3),
+            wait=wait_random(0.2, 1),
+            sleep=anyio.sleep,
+            reraise=True,
+        )
+        await retrying(build.command, f"docker push to {repository}", ["docker", "push", "--", tag], {})
     finally:
         with anyio.CancelScope(shield=True):
             await untag_image(dock.engine, tag)
