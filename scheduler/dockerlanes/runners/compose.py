@@ -25,6 +25,7 @@ from dockerlanes.runners.compose_states import addresses, crashed, health, is_re
 from dockerlanes.runners.dock import Dock
 from dockerlanes.runners.processes import Host
 from dockerlanes.runners.services import death
+from dockerlanes.runners.tending import tended
 
 _POLL_SECONDS = 0.05
 
@@ -32,14 +33,8 @@ _POLL_SECONDS = 0.05
 @asynccontextmanager
 async def stack_of(attempt: Attempt, host: Host) -> AsyncIterator["Stack"]:
     dock = await attempt.run.dock()
-    async with anyio.create_task_group() as tasks:
-        stack = Stack(attempt, host, dock, tasks)
-        try:
-            yield stack
-        finally:
-            tasks.cancel_scope.cancel()
-            with anyio.CancelScope(shield=True):
-                await stack.close()
+    async with tended(lambda tasks: Stack(attempt, host, dock, tasks)) as stack:
+        yield stack
 
 
 class Stack:

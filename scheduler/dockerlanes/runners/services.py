@@ -16,6 +16,7 @@ from dockerlanes.runners import launch, readiness, staging
 from dockerlanes.runners.attempt import Attempt, WithdrawnError
 from dockerlanes.runners.dock import Dock
 from dockerlanes.runners.placement import Placement, container_name
+from dockerlanes.runners.tending import tended
 from dockerlanes.store.logs import Output
 
 _SHOWN_LOG_LINES = 40
@@ -35,14 +36,8 @@ class _Sidecar:
 async def services_of(attempt: Attempt) -> AsyncIterator["Services"]:
     """They start with `Services.start`. On exit they go, with their network."""
     dock = await attempt.run.dock()
-    async with anyio.create_task_group() as tasks:
-        services = Services(attempt, dock, tasks)
-        try:
-            yield services
-        finally:
-            tasks.cancel_scope.cancel()
-            with anyio.CancelScope(shield=True):
-                await services.close()
+    async with tended(lambda tasks: Services(attempt, dock, tasks)) as services:
+        yield services
 
 
 class Services:

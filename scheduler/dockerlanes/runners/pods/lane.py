@@ -22,6 +22,7 @@ from dockerlanes.runners.pods.layout import LANE, SEEDER, waves
 from dockerlanes.runners.pods.sidecars import Sidecars
 from dockerlanes.runners.protocol import Exit, error
 from dockerlanes.runners.services import address_variable
+from dockerlanes.runners.tending import tended
 
 _KILLED = 137
 
@@ -29,14 +30,8 @@ _KILLED = 137
 @asynccontextmanager
 async def pod_lane(attempt: Attempt) -> AsyncIterator["PodLane"]:
     fleet = await attempt.run.fleet()
-    async with anyio.create_task_group() as tasks:
-        lane = PodLane(attempt, fleet, tasks)
-        try:
-            yield lane
-        finally:
-            tasks.cancel_scope.cancel()
-            with anyio.CancelScope(shield=True):
-                await lane.close()
+    async with tended(lambda tasks: PodLane(attempt, fleet, tasks)) as lane:
+        yield lane
 
 
 class PodLane:
