@@ -30,14 +30,27 @@ import docker
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path.insert(0, str(TESTS))
 
-from dockerlanes.builds.catalog import repository_prefix  # noqa: E402
 from support import images  # noqa: E402
-from support.project import Project  # noqa: E402
+from support.project import Project, docker_images  # noqa: E402
 from support.proxy import KINDS, Proxy, engine_socket  # noqa: E402
 
 SUITE = (TESTS / "support/chaos_suite.toml").read_text()
 LANES = sorted(tomllib.loads(SUITE)["lanes"])
-EVENTS_IN_A_RUN = 24
+COMPOSE = """
+services:
+  app: {image: "@BUSYBOX@", command: sleep 600, init: true, volumes: [/scratch, "data:/data"]}
+volumes: {data: }
+"""
+FILLED = """
+x-keys: &keys {image: "@BUSYBOX@", init: true, network_mode: none, volumes: [/scratch, "data:/data"]}
+services:
+  db: {<<: *keys, command: sleep 600, depends_on: {fill: {condition: service_completed_successfully}}}
+  fill: {<<: *keys, command: "sh -c 'echo 1 >> /data/rows; sleep 0.2; echo 2 >> /data/rows'"}
+volumes: {data: }
+"""
+# What the engine was doing for a client that was stopped may outlast an orderly end. No lane labels a script's stack.
+MAY_COME_LATE = ("unlabelled ", "script ", "sdk ", "compose ", "draft ")
+EVENTS_IN_A_RUN = 70
 HANG_SECONDS = 180
 ENGINE_TIMEOUT = 3
 
@@ -68,7 +81,10 @@ class Round:
 
     def play(self) -> Report:
         project, report = self.project, self.report
-        project.registry(SUITE.replace("@BUSYBOX@", images.busybox()).replace("@MARK@", self.mark))
+        suite = SUITE.replace("@MARK@", self.mark).replace("@PYTHON@", sys.executable)
+        project.registry(suite.replace("@BUSYBOX@", images.busybox()))
+        project.write("compose.yaml", COMPOSE.replace("@BUSYBOX@", images.busybox()))
+        project.write("filled.yaml", FILLED.replace("@BUSYBOX@", images.busybox()))
         project.write("image/Dockerfile", f"FROM {images.busybox()}\nRUN sleep 0.2 # {self.mark}\n")
         for name in ("witness", "tmp"):
             (project.root / name).mkdir()
@@ -92,6 +108,7 @@ class Round:
                 self.run.kill()
             self.check_nothing_is_left()
         self.check_results()
+        self.check_snapshots()
         self.remove_images()
         if not report.problems:
             shutil.rmtree(project.root, ignore_errors=True)
@@ -108,8 +125,9 @@ class Round:
 
     def note_volumes(self) -> None:
         """An anonymous volume can be told only by its container."""
-        for container in self.engine.containers(all=True, filters={"name": self.mark}):
-            self.volumes.update(mount["Name"] for mount in container["Mounts"])
+        for container in self.engine.containers(all=True):
+            if self.mark in json.dumps([container["Names"], container["Labels"]]):
+                self.volumes.update(mount["Name"] for mount in container["Mounts"] if "Name" in mount)
 
     def send_signal(self) -> None:
         self.run.send_signal(signal.Signals[self.report.blow])
@@ -138,21 +156,20 @@ class Round:
         ]
         for container in engine.containers(all=True):
             if mark in json.dumps([container["Names"], container["Labels"], container["Command"]]):
-                lane = container["Labels"].get("dockerlanes.lane", "build")
+                lane = container["Labels"].get("dockerlanes.lane", "unlabelled")
                 found.append(f"{lane} container {container['Names']}")
         for network in engine.networks():
             if mark in json.dumps([network["Name"], network["Labels"]]):
-                found.append(f"{network['Labels'].get('dockerlanes.lane')} network {network['Name']}")
-        if self.volumes:
-            found += [
-                f"volume {each['Name']}"
-                for each in engine.volumes()["Volumes"] or ()
-                if each["Name"] in self.volumes
-            ]
-        found += [f"draft {tag}" for tag in self.tags() if ":dockerlanes-" in tag]
+                lane = network["Labels"].get("dockerlanes.lane", "unlabelled")
+                found.append(f"{lane} network {network['Name']}")
+        for volume in engine.volumes()["Volumes"] or ():
+            if volume["Name"] in self.volumes or mark in json.dumps([volume["Name"], volume["Labels"]]):
+                found.append(f"volume {volume['Name']}")
+        found += ["what `cleanup` removes" for _ in root.glob("rented")]
+        found += [f"draft {tag}" for tag in self.project.image_tags() if ":dockerlanes-" in tag]
         for process in psutil.process_iter(["cmdline", "cwd"]):
             command = " ".join(process.info["cmdline"] or ())
-            if process.info["cwd"] == str(root) and "dockerlanes.execution.watchdog" not in command:
+            if process.info["cwd"] == str(root) and "dockerlanes.cleanup.watchdog" not in command:
                 found.append(f"process {process.pid} {command[:80]}")
         return found
 
@@ -160,8 +177,7 @@ class Round:
         report, ended = self.report, time.monotonic()
         left = self.left()
         if report.blow in ("SIGINT", "SIGTERM", "SIGHUP") and (report.code or 0) >= 0:
-            # Only what the engine was doing for a stopped `docker` command may outlast an orderly end.
-            early = [each for each in left if not each.startswith(("build ", "script ", "draft "))]
+            early = [each for each in left if not each.startswith(MAY_COME_LATE)]
             report.problems += [f"left at exit: {each}" for each in early]
         while left and time.monotonic() - ended < self.patience:
             time.sleep(0.2)
@@ -211,14 +227,17 @@ class Round:
         if summary["leftovers"] and report.code == 1:
             problems.append("leftovers without exit 3")
 
-    def tags(self) -> list[str]:
-        prefix = repository_prefix(self.project.root)
-        return [tag for image in self.engine.images(f"{prefix}*") for tag in image["RepoTags"]]
+    def check_snapshots(self) -> None:
+        """Check that a later run can use whatever this one has kept."""
+        if any(self.project.store.glob(".builds/snapshot@*/*")):
+            later = self.project.run("run", "snapshot", "--no-preflight", code=None)
+            if later.code:
+                self.report.problems.append(f"a run from its snapshots failed: {later.err[-300:]}")
 
     def remove_images(self) -> None:
         """With the layer that a stopped build may leave in Docker's cache."""
-        untagged = self.engine.images(quiet=True, filters={"dangling": True})
-        for image in self.tags() + untagged:
+        untagged = docker_images("-q", "--filter", "dangling=true").split()
+        for image in self.project.image_tags() + untagged:
             with suppress(docker.errors.APIError):
                 if self.mark in self.engine.history(image)[0]["CreatedBy"]:
                     self.engine.remove_image(image)

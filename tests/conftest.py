@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 from functools import cache
 
@@ -50,3 +51,8 @@ def project(make_project):
 @pytest.fixture
 def busybox():
     return images.busybox()
+
+
+def pytest_configure():
+    # Under `nohup` every child would inherit an ignored SIGHUP, which dockerlanes respects.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)

@@ -6,14 +6,34 @@ import sys
 import tempfile
 from pathlib import Path
 
+import cases
 import containers
+import costs
 import overhead
 import packing
+import real_suites
+import reuse
 import scale
+import snapshots
+import splits
+import watch
 from harness import REPOSITORY
 
-_NEED_NOTHING = {"shapes": packing.shapes, "host": overhead.host_lanes, "commands": scale.commands}
-_NEED_WORKLOADS = {"workloads": packing.workloads, "bad-news": packing.bad_news, "plan": overhead.plans}
+_NEED_NOTHING = {
+    "shapes": packing.shapes,
+    "bad-news": packing.bad_news,
+    "plan": overhead.plans,
+    "host": overhead.host_lanes,
+    "busy": costs.busy_lanes,
+    "light": costs.light_lanes,
+    "commands": scale.commands,
+    "cases": cases.many_cases,
+    "snapshots": snapshots.migrated_database,
+    "splits": splits.against_xdist,
+    "watch": watch.save_to_verdict,
+    **real_suites.CASES,
+}
+_NEED_WORKLOADS = {"workloads": packing.workloads}
 _NEED_AN_IMAGE = {
     "cold": containers.cold_run,
     "containers": containers.short_lanes,
@@ -21,6 +41,7 @@ _NEED_AN_IMAGE = {
     "warm": containers.warm_run,
     "output": containers.output,
     "sleepers": containers.sleepers,
+    "reuse": reuse.unchanged_suite,
     "trees": scale.trees,
 }
 _CASES = _NEED_WORKLOADS | _NEED_AN_IMAGE | _NEED_NOTHING
@@ -41,7 +62,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     files = sorted(options.workloads.glob("*.toml")) if options.workloads else []
-    possible = [name for name in _CASES if files or name not in ("workloads", "bad-news")]
+    possible = [name for name in _CASES if files or name not in _NEED_WORKLOADS]
     if impossible := set(options.cases) - set(possible):
         parser.error(f"unknown, or in need of --workloads: {', '.join(impossible)}")
 

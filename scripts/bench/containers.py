@@ -14,15 +14,16 @@ import psutil
 
 from harness import DOCKERLANES, Row, lanes, project, race, timed
 
-# Ready after 0.3 s, which it says, and which a health check can see.
-_SERVICE = "sleep 0.3; echo ok > /tmp/index.html; httpd -p 8080 -h /tmp; echo ready; exec sleep 600"
+# Ready after 0.3 s. Every contender finds that out by the same command.
+_SERVICE = "sleep 0.3; httpd -p 8080 -h /tmp; echo ok > /tmp/index.html; exec sleep 600"
+_READY = "test -e /tmp/index.html"
 _CLIENT = "wget -qO- http://web:8080/"
 
 
 def short_lanes(folder: Path, image: str) -> Iterator[Row]:
     project(folder, f'lanes.a = {{ image = "{image}", run = "true", split = 200 }}')
     took = race(
-        2,
+        3,
         ours=lambda: lanes(folder, "all"),
         xargs=lambda: timed(f"seq 200 | xargs -P10 -I% docker run --rm {image} true", folder),
     )
@@ -40,12 +41,12 @@ def services(folder: Path, image: str) -> Iterator[Row]:
         image = "{image}"
         run = "{_CLIENT}"
         split = 21
-        services.web = {{ image = "{image}", command = ["sh", "-c", "{_SERVICE}"], ready.log = "ready" }}
+        services.web = {{ image = "{image}", command = ["sh", "-c", "{_SERVICE}"], ready.run = "{_READY}" }}
         [lanes]
         own = {{ extends = "app" }}
         shared = {{ extends = "app", network = "shared" }}
     """
-    health = {"test": ["CMD", "test", "-e", "/tmp/index.html"], "interval": "100ms", "retries": 100}
+    health = {"test": _READY, "interval": "100ms", "retries": 100}
     web = {"image": image, "command": ["sh", "-c", _SERVICE], "healthcheck": health}
     test = {"image": image, "command": _CLIENT, "depends_on": {"web": {"condition": "service_healthy"}}}
     compose = f"docker compose -p bench-{uuid.uuid4().hex[:8]}-$1"
@@ -61,18 +62,18 @@ def services(folder: Path, image: str) -> Iterator[Row]:
         own=lambda: lanes(folder, "run", "own"),
         shared=lambda: lanes(folder, "run", "shared"),
         compose=lambda: timed("seq 21 | xargs -P7 -n1 bash one.sh", folder),
-        testcontainers=lambda: timed([sys.executable, peer, image, _SERVICE, _CLIENT], folder),
+        testcontainers=lambda: timed([sys.executable, peer, image, _SERVICE, _READY, _CLIENT], folder),
     )
-    best = min(took["compose"], took["testcontainers"])
+    own, shared = took["own"] / took["compose"], took["shared"] / took["compose"]
     yield Row(
         "21 lanes with a service that is ready after 0.3 s, 7 at once",
-        f"{took['own']:.1f} s; Compose {took['compose']:.1f} s; Testcontainers {took['testcontainers']:.1f} s",
-        "faster than both",
-        took["own"] < best,
+        f"{took['own']:.1f} s, {own:.2f} times Compose's {took['compose']:.1f} s; "
+        f"Testcontainers {took['testcontainers']:.1f} s",
+        "0.75 times",
+        own <= 0.75,
     )
-    ratio = best / took["shared"]
-    measured = f"{took['shared']:.1f} s, {ratio:.2f} times as fast as the better peer"
-    yield Row('the same with `network = "shared"`', measured, "2 times", ratio >= 2)
+    measured = f"{took['shared']:.1f} s, {shared:.2f} times Compose's"
+    yield Row('the same with `network = "shared"`', measured, "0.45 times", shared <= 0.45)
 
 
 def _built_project(folder: Path, image: str, step: int) -> Path:
@@ -134,10 +135,11 @@ def output(folder: Path, image: str) -> Iterator[Row]:
     flood = (
         f"yes '{line}' | head -c 1000000 > /tmp/block || true; for n in $(seq 1000); do cat /tmp/block; done"
     )
+    names = ["KEY", *(f"SERVICE_{number}_TOKEN" for number in range(11))]
     project(
         folder,
         f'lanes.a = {{ image = "{image}", run = "{flood}", secrets = ["KEY"] }}',
-        {".env": f"KEY=sk-{uuid.uuid4().hex}"},
+        {".env": "".join(f"{name}=sk-{uuid.uuid4().hex}\n" for name in names)},
     )
     ours = lanes(folder, "all", "--env-file", ".env")
     theirs = timed(f"docker run --rm {image} sh -c {shlex.quote(flood)} > out", folder).seconds
@@ -145,7 +147,7 @@ def output(folder: Path, image: str) -> Iterator[Row]:
     measured = (
         f"{1000 / ours.seconds:.0f} MB/s, {ratio:.1f} times `docker run > file` ({1000 / theirs:.0f} MB/s)"
     )
-    yield Row("1 GB of output from a container, with a secret to mask", measured, "3 times", ratio >= 3)
+    yield Row("1 GB of output from a container, with 12 secrets to mask", measured, "3 times", ratio >= 3)
 
 
 def sleepers(folder: Path, image: str) -> Iterator[Row]:

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from dockerlanes.dispatch.jobs import LANE_SLOTS
+from dockerlanes.model.jobs import LANE_SLOTS
 from shapes import Suite
 
 

@@ -16,7 +16,7 @@ from statistics import mean
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
 
-from dockerlanes.dispatch.jobs import LANE_SLOTS, WEIGHT_POOL
+from dockerlanes.model.jobs import LANE_SLOTS, WEIGHT_POOL
 from dockerlanes.planning.order import prioritise
 from dockerlanes.planning.simulation import simulate
 from harness import lanes, project

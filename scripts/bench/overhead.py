@@ -1,11 +1,11 @@
 """What the scheduler itself costs, with no Docker."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from ctest import ctest_command
-from dockerlanes.dispatch.jobs import LANE_SLOTS, Job
+from dockerlanes.model.jobs import LANE_SLOTS, Job
 from harness import Row, lanes, project, race, timed
 from shapes import Suite, generate
 
@@ -51,8 +51,8 @@ def host_lanes(folder: Path) -> Iterator[Row]:
     )
 
 
-def plans(folder: Path, files: Sequence[Path]) -> Iterator[Row]:
-    small = project(folder / "small", files[0].read_text() if files else varied_lanes(68))
+def plans(folder: Path) -> Iterator[Row]:
+    small = project(folder / "small", varied_lanes(68))
     took = race(
         21,
         ours=lambda: lanes(small, "plan", "--json"),

@@ -11,13 +11,13 @@ from pathlib import Path
 from statistics import mean
 
 from ctest import ctest_command
-from dockerlanes.dispatch.jobs import BUILD_SLOTS, LANE_SLOTS, WEIGHT_POOL
+from dockerlanes.model.jobs import BUILD_SLOTS, LANE_SLOTS, WEIGHT_POOL
+from dockerlanes.model.timings import Timings
 from dockerlanes.planning.bounds import lower_bound
 from dockerlanes.planning.graph import build_graph
 from dockerlanes.registry.files import locate
 from dockerlanes.registry.loading import load
 from dockerlanes.registry.overrides import Overrides, configure
-from dockerlanes.store.timings import Timings
 from harness import DOCKERLANES, Row, Timed, lanes, project, timed
 from shapes import Suite, generate
 
@@ -83,7 +83,7 @@ def workloads(folder: Path, files: Sequence[Path]) -> Iterator[Row]:
     ratios = _ratios(folder, cases)
     for mode, label, target in (("skip", "without", 1.03), ("all", "with", 1.05)):
         ours, theirs = ratios[mode]
-        work = f"68-lane workloads {label} live lanes, mean time over the bound"
+        work = f"the given workloads {label} live lanes, mean time over the bound"
         yield Row(work, f"{ours:.3f}; CTest {theirs:.3f}", str(target), ours <= target)
 
 
@@ -101,8 +101,9 @@ def shapes(folder: Path) -> Iterator[Row]:
         )
 
 
-def bad_news(folder: Path, files: Sequence[Path]) -> Iterator[Row]:
-    project(folder, f'{files[0].read_text()}\nbroken = {{ run = "sleep 0.5; false", estimate = "500ms" }}\n')
+def bad_news(folder: Path) -> Iterator[Row]:
+    registry = _write(generate("many-pools", _SEEDS[0]), estimates=True)
+    project(folder, f'{registry}\nlanes.broken = {{ run = "sleep 0.5; false", estimate = "500ms" }}\n')
     lanes(folder, "run", "broken", code=1)
     began = time.perf_counter()
     with subprocess.Popen([DOCKERLANES, "all"], cwd=folder, stderr=subprocess.PIPE, text=True) as process:

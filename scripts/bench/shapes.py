@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from random import Random
 from statistics import mean
 
-from dockerlanes.dispatch.jobs import BUILD_SLOTS, LANE_SLOTS, WEIGHT_POOL, Job
+from dockerlanes.model.jobs import BUILD_SLOTS, LANE_SLOTS, WEIGHT_POOL, Job, Order
 from dockerlanes.planning.bounds import lower_bound
-from dockerlanes.planning.order import Order, prioritise
+from dockerlanes.planning.order import prioritise
 from dockerlanes.planning.simulation import simulate
 
 LIMITS = {LANE_SLOTS: 10, WEIGHT_POOL: 10, BUILD_SLOTS: 2, "service": 7, "db": 3, "npm": 10, "a": 4, "b": 4}
@@ -58,9 +58,8 @@ def _few_long(rng: Random) -> Job:
 
 def _some_exclusive(rng: Random) -> Job:
     if rng.random() < 0.05:
-        return Job(
-            "", tuple((pool, LIMITS[pool]) for pool in (LANE_SLOTS, BUILD_SLOTS)), _seconds(rng), "main"
-        )
+        slots = tuple((pool, LIMITS[pool]) for pool in (LANE_SLOTS, BUILD_SLOTS))
+        return Job("", slots, _seconds(rng), "main", exclusive=True)
     return _lane(_seconds(rng), rng.choice([1, 1, 2]))
 
 
@@ -88,7 +87,7 @@ def generate(shape: str, seed: int, lanes: int = 68) -> Suite:
     jobs = [replace(SHAPES[shape](rng), name=f"lane-{index:02}") for index in range(lanes)]
     if any(job.needs for job in jobs):
         jobs += [
-            Job(name, ((BUILD_SLOTS, 1),), round(rng.uniform(1, 6), 3), None, needs)
+            Job(name, ((BUILD_SLOTS, 1),), round(rng.uniform(1, 6), 3), needs=needs, kind="image")
             for name, needs in _BUILDS.items()
         ]
     durations = {job.name: round(job.estimate * rng.lognormvariate(0, NOISE), 3) for job in jobs}

@@ -6,32 +6,12 @@
  * exits 0. Prints one line whenever a try ends differently from the one before. Bad usage exits 2.
  */
 
-typedef unsigned char u8;
+#include "system.h"
 
 #if defined(__x86_64__)
-enum { READ = 0, WRITE = 1, CLOSE = 3, SOCKET = 41, CONNECT = 42, SENDTO = 44, GETSOCKNAME = 51,
-       SETSOCKOPT = 54, GETSOCKOPT = 55, EXIT = 231, PPOLL = 271 };
-
-__asm__(".globl _start\n_start: mov %rsp, %rdi\n call start");
-
-static long sys(long number, long a, long b, long c, long d, long e) {
-    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = 0;
-    __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
-                     : "rcx", "r11", "memory");
-    return number;
-}
+enum { SOCKET = 41, CONNECT = 42, SENDTO = 44, GETSOCKNAME = 51, SETSOCKOPT = 54, GETSOCKOPT = 55, PPOLL = 271 };
 #elif defined(__aarch64__)
-enum { READ = 63, WRITE = 64, CLOSE = 57, SOCKET = 198, CONNECT = 203, SENDTO = 206, GETSOCKNAME = 204,
-       SETSOCKOPT = 208, GETSOCKOPT = 209, EXIT = 94, PPOLL = 73 };
-
-__asm__(".globl _start\n_start: mov x0, sp\n bl start");
-
-static long sys(long number, long a, long b, long c, long d, long e) {
-    register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b,
-        x2 __asm__("x2") = c, x3 __asm__("x3") = d, x4 __asm__("x4") = e, x5 __asm__("x5") = 0;
-    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
-    return x0;
-}
+enum { SOCKET = 198, CONNECT = 203, SENDTO = 206, GETSOCKNAME = 204, SETSOCKOPT = 208, GETSOCKOPT = 209, PPOLL = 73 };
 #endif
 
 enum { AF_INET = 2, AF_INET6 = 10, SOCK_STREAM = 1, SOCK_NONBLOCK = 04000, SOL_SOCKET = 1, SO_ERROR = 4,
@@ -47,20 +27,8 @@ struct address { unsigned short family; u8 port[2], ipv4[4], ipv6[16], scope[4];
 
 static char request[8192];
 static long request_size;
-
-static long length(const char *text) {
-    long size = 0;
-    while (text[size]) size++;
-    return size;
-}
-
-static int is_same(const void *one, const void *other, int size) {
-    while (size--)
-        if (((const u8 *)one)[size] != ((const u8 *)other)[size]) return 0;
-    return 1;
-}
-
-static void say(int fd, const char *text) { sys(WRITE, fd, (long)text, length(text), 0, 0); }
+/* What a try may take. It doubles after a server has taken a request and not answered, since it may be slow. */
+static long allowed_seconds = 2;
 
 static void usage(void) {
     say(2, "usage: probe IPV4 PORT [PATH]\n");
@@ -134,7 +102,7 @@ static int http_status(int fd, struct timespec *left) {
 }
 
 static int converse(int fd, const struct address *address) {
-    struct timespec left = {2, 0};
+    struct timespec left = {allowed_seconds, 0};
     long started = sys(CONNECT, fd, (long)address, sizeof *address, 0, 0);
     if (started < 0 && started != -EINPROGRESS) return started;
     if (!wait_for(fd, POLLOUT, &left)) return -ETIMEDOUT;
@@ -151,7 +119,9 @@ static int converse(int fd, const struct address *address) {
         sys(SETSOCKOPT, fd, SOL_SOCKET, SO_LINGER, (long)&no_time_wait, sizeof no_time_wait);
         return -ECONNREFUSED;
     }
-    return request_size ? http_status(fd, &left) : CONNECTED;
+    int result = request_size ? http_status(fd, &left) : CONNECTED;
+    if (result == -ETIMEDOUT) allowed_seconds *= 2;
+    return result;
 }
 
 static int try_once(const struct address *address) {
@@ -173,7 +143,7 @@ static void report_number(char *line, int number) {
 static void report(int result) {
     static char status[] = "HTTP 000\n", error[] = "cannot connect: errno 000\n";
     if (result == -ECONNREFUSED) say(1, "connection refused\n");
-    else if (result == -ETIMEDOUT) say(1, "no answer in 2 s\n");
+    else if (result == -ETIMEDOUT) say(1, "no answer\n");
     else if (result == -EHOSTUNREACH || result == -ENETUNREACH) say(1, "address unreachable\n");
     else if (result == CLOSED || result == -ECONNRESET || result == -EPIPE) say(1, "connection closed\n");
     else if (result == NOT_HTTP) say(1, "answer is not HTTP\n");

@@ -3,9 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from dockerlanes.planning.sharding import registry_shard
-from dockerlanes.registry.files import locate
-from dockerlanes.registry.loading import load
+from dockerlanes.planning.shard_plan import registry_shard
 
 WORKLOAD = Path(__file__).parents[3] / "shared/workloads/catalog-1.toml"
 
@@ -24,6 +22,9 @@ def test_a_saved_plan_gives_names_only_and_an_empty_shard_passes(project, make_p
 
     project.run("all", "--plan", file, "--shard", "1/3", "--log-dir", "runs/1", "--run-id", "one")
     assert project.log("a", "one") == "local\n"
+    assert "says nothing of shard 2/3, 3/3" in project.run("rerun", "one").err
+    excluded = project.run("all", "--plan", file, "--shard", "1/3", "--exclude", "a", "--dry-run")
+    assert "leaves out all of shard 1/3: a" in excluded.err
     assert "is empty" in project.run("all", "--plan", file, "--shard", "3/3", "--log-dir", "runs/3").err
     assert "lack shard 2/3" in project.run("rerun", "runs", code=2).err
     assert project.run("rerun", "runs", "--plan", file, "--print").out == "dockerlanes run b\n"
@@ -44,7 +45,7 @@ def test_without_a_plan_jobs_agree_whatever_their_timings_flags_and_selection(pr
         f"l{n} = {{ run = 'true', estimate = '{n + 1}s', live = {str(n < 2).lower()} }}" for n in range(7)
     ]
     project.registry("\n".join(["[lanes]", *lanes, "odd = { run = 'true', manual = true }"]))
-    registry = load(locate(project.root / "scenarios"), {})
+    registry = project.load()
     first, second = (registry_shard(registry, index, 2) for index in (1, 2))
     assert sorted([*first, *second]) == sorted(registry.lanes)
     timings = {"lanes": {"l3": {"durationSeconds": 900, "status": 0}}}
@@ -97,12 +98,13 @@ def test_a_focused_run_gets_only_its_files_and_does_not_count_as_the_lane(projec
     project.write(".gitignore", "*.pyc")
     project.registry("[lanes.api]\nfiles = ['tests']\nsplit = 2\nrun = 'echo $LANE_FILES'")
     project.commit()
-    assert project.run("which", "b.py", cwd=project.root / "tests").out == "api-1\n"
+    assert project.run("which", "b.py", cwd=project.root / "tests").out == "api\n"
     project.run("which", "tests/a.pyc", code=1)
     assert "belongs to api-0" in project.run("run", "api-1", "--file", "tests/c.py", code=2).err
     project.run("run", "api", "--file", "./tests/c.py")
     assert (project.outcomes(), project.log("api-0")) == ({"api-0": "passed"}, "tests/c.py\n")
-    assert project.run("rerun", "--print").out == "dockerlanes run api-0\n"
+    # No part has fixed files, so what is still wanted is the whole split.
+    assert project.run("rerun", "--print").out == "dockerlanes run api-0\ndockerlanes run api-1\n"
     assert json.loads((project.store / "lane-timings.json").read_text())["lanes"] == {}
 
 

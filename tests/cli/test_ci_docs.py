@@ -11,7 +11,7 @@ import yaml
 from support.engines import program
 from support.project import COMMAND
 
-PAGE = (Path(__file__).parents[2] / "docs/ci.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/how-to/run-in-ci.md").read_text()
 PIPELINES = dict(re.findall(r"```yaml\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 GITHUB, GITLAB = ".github/workflows/e2e.yml", ".gitlab-ci.yml"
 
@@ -40,7 +40,7 @@ def play(project):
     launcher = project.write("../bin/dockerlanes", f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"', mode=0o755)
 
     def play(lines, **variables):
-        script = "\n".join(line for line in lines if "pipx" not in line)
+        script = "\n".join(line for line in lines if not re.search("pipx|curl", line))
         env = project.env | {"PATH": f"{launcher.parent}:{project.env['PATH']}"} | variables
         subprocess.run(["bash", "-ec", script], cwd=project.root, env=env, check=True)
 
@@ -59,7 +59,7 @@ def test_the_github_workflows_commands_reach_a_verdict(play, tmp_path):
     play(steps["prepare"], **runner)
     matrix = json.loads(re.search("^matrix=(.*)", (tmp_path / "output").read_text(), re.MULTILINE)[1])
     for job in matrix["include"]:
-        play(steps["shard"], SHARD=job["shard"], INDEX=str(job["index"]), **runner)
+        play(steps["shard"], CI_SHARD=job["shard"], CI_INDEX=str(job["index"]), **runner)
     play(steps["verdict"], **runner)
     assert passed_lanes(tmp_path / "merged") == ["part-0", "part-1", "part-2"]
 

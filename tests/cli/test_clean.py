@@ -67,6 +67,17 @@ def test_a_log_dir_goes_only_when_asked_and_only_if_it_is_still_that_run(project
     assert [path.parent.name for path in sorted(outside.glob("*/summary.json"))] == ["reused", "unasked"]
 
 
+def test_a_store_that_is_a_link_keeps_what_else_is_there(project, tmp_path):
+    project.registry('lanes.a.run = "true"')
+    project.write("../disk/terraform/plan.json", "{}")
+    (disk := project.root.parent / "disk").joinpath("backup").symlink_to(tmp_path / "unmounted")
+    project.store.parent.mkdir()
+    project.store.symlink_to(disk)
+    project.run("all", "--run-id", "ours")
+    project.run("clean", "--all")
+    assert {"backup", "terraform", "ours"}.intersection(names(disk)) == {"backup", "terraform"}
+
+
 def test_packages_and_caches_go_unless_current_or_in_use(project):
     def packages():
         return sorted(path.read_text() for path in project.store.glob(".builds/app/*/version"))

@@ -59,7 +59,11 @@ def test_a_shell_has_the_lane_s_variables_and_is_no_result(project):
         text=True,
     )
     assert (done.returncode, done.stdout, done.stderr) == (4, "from the state\napi 8080\n", "")
-    assert sorted(path.name for path in project.store.rglob("*")) == [".gitignore", ".live"]
+    assert sorted(path.name for path in project.store.rglob("*")) == [
+        ".dockerlanes-results",
+        ".gitignore",
+        ".live",
+    ]
 
 
 def test_a_shell_takes_one_lane(project):

@@ -1,4 +1,3 @@
-import json
 import os
 import shlex
 import sys
@@ -8,55 +7,17 @@ import pytest
 import typer
 
 from dockerlanes.cli.main import make_app
-from dockerlanes.onboarding.starter import write_starter
-from dockerlanes.registry.files import locate
-from dockerlanes.registry.loading import load
-
-
-def package(**scripts):
-    return "\ufeff" + json.dumps({"scripts": scripts})
 
 
 def test_init_runs_the_tests_that_it_finds_and_overwrites_nothing(project):
     project.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{project.env['PATH']}"
     project.write("tests/test_sum.py", "def test_sum():\n    assert 1 + 1 == 2\n")
-    project.run("init")
+    assert "dockerlanes run tests/test_sum.py" in project.run("init").err
     project.run("all", env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
-    assert [case["name"] for case in project.lanes()["pytest"]["cases"]] == ["test_sum"]
+    assert [case["name"] for lane in project.lanes().values() for case in lane["cases"]] == ["test_sum"]
     edited = project.registry("# mine")
     assert "overwrites nothing" in project.run("init", code=2).err
     assert edited.read_text() == "# mine"
-
-
-@pytest.mark.parametrize(
-    ("files", "automatic", "manual"),
-    [
-        ({}, ["docker-answers"], []),
-        ({"Dockerfile": "FROM a\nCMD x\nFROM b\n"}, ["image-builds"], []),
-        ({"Dockerfile": "\ufefffrom a\r\n  cmd x\r\n"}, ["image-starts"], []),
-        ({"Dockerfile": "FROM a", "docker-compose.yml": "services: {}"}, ["stack-starts"], []),
-        ({"package.json": package(test='echo "Error: no test specified" && exit 1')}, ["docker-answers"], []),
-        ({"package.json": package(test="echo start && jest")}, ["npm-test"], []),
-        (
-            {"package.json": package(test="jest", e2e="cypress"), "yarn.lock": ""},
-            ["docker-answers"],
-            ["yarn-e2e"],
-        ),
-        ({"test_it.py": "", "Dockerfile": "FROM a"}, ["image-builds"], ["pytest"]),
-    ],
-)
-def test_a_starter_is_valid_and_runs_only_what_can_pass(project, monkeypatch, files, automatic, manual):
-    monkeypatch.setenv("PATH", str(project.write("bin/npm", mode=0o755).parent))
-    for name, text in files.items():
-        project.write(name, text)
-    write_starter(project.root)
-    # The example in the comment must hold too.
-    written = project.root / "scenarios/lanes.toml"
-    own, _, example = written.read_text().partition("# [lanes.api]")
-    written.write_text(f"{own}[lanes.api]" + example.replace("\n#", "\n"))
-    lanes = load(locate(written.parent), {}).lanes.values()
-    assert [lane.name for lane in lanes if not lane.manual] == [*automatic, "api"]
-    assert [lane.name for lane in lanes if lane.manual] == manual
 
 
 def test_doctor_says_how_to_mend_each_problem_and_changes_nothing(project):

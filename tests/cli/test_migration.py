@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from dockerlanes.errors import InputError
-from dockerlanes.registry.importing import import_registry
+from dockerlanes.onboarding.openclaw_import import import_registry
+from dockerlanes.util.errors import InputError
 
 ORIGINAL = Path(__file__).parents[3] / "shared/original"
 

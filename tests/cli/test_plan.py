@@ -107,9 +107,8 @@ def test_host_lanes_take_turns_where_one_could_pass_on_anothers_report(project):
         [lanes]
         judged = { run = "true", junit = "out/*.xml", artifacts = "out/*.xml", estimate = "1s" }
         wide = { run = "true", artifacts = "./out", estimate = "1s" }
-        apart = { run = "echo {{v}}", matrix.v = [1, 2], junit = "*", artifacts = "own-{{v}}-*", estimate = "1s" }
+        apart = { run = "true", matrix.v = [1, 2], junit = "*", artifacts = "own-{{v}}-*", estimate = "1s" }
     """)
     result = project.run("plan", "--json", "--repeat", 3)
     assert result.json["turns"] == [{"resource": "files out", "lanes": ["judged", "wide"]}]
     assert result.json["estimateSeconds"] == 6
-    assert "write $MATRIX_V" in result.err

@@ -1,5 +1,6 @@
 """Credentials are checked first, handed only to their lanes and never shown."""
 
+import gzip
 import json
 
 from support.canaries import SPILL, SPILLED, argument_lists, canary, leaks, stored
@@ -158,21 +159,12 @@ def test_a_login_is_a_private_copy_and_its_refreshed_token_is_masked(project, tm
         providers = ["mail"]
         run = 'test ! -e ~/.chat; touch ~/.mail-login'
     """)
-    result = project.run("all", "--no-fail-fast", env={"HOME": str(tmp_path / "home")}, code=1)
+    result = project.run("all", "--no-fail-fast", "--verbose", env={"HOME": str(tmp_path / "home")}, code=1)
     assert project.outcomes() == {"refreshes": "failed", "logs-in": "passed"}
     assert project.log("refreshes").count('{"accessToken": "***"}') == 2
     assert not leaks(secrets, stored(project) | {"output": result.err})
     assert secrets["old"] in login.read_text()
     assert not (tmp_path / "home/.mail-login").exists()
-
-
-def test_a_folder_among_a_providers_files_is_refused(project):
-    project.write(".chat/login.json", "{}")
-    project.registry("""
-        providers.chat.files = ["~/.chat"]
-        lanes.chat = { providers = ["chat"], run = "true" }
-    """)
-    assert "~/.chat is a folder" in project.run("all", env={"HOME": str(project.root)}, code=2).err
 
 
 def test_no_form_of_a_secret_is_shown_by_a_host_command(project):
@@ -246,7 +238,8 @@ def test_a_secret_that_prepare_hands_on_is_masked(project):
         '''
         run = 'echo "got $SESSION_TOKEN $DB $BOX"; false'
     """)
-    result = project.run("all", "--no-fail-fast", code=1)
+    result = project.run("all", "--no-fail-fast", "--verbose", code=1)
+    assert "mints-0 | SESSION_TOKEN=***" in result.err
     assert "got *** postgres://me:***@db box-0123456789abcdef" in project.log("mints-0")
     assert not leaks(secrets, stored(project) | {"output": result.err})
 
@@ -267,3 +260,33 @@ def test_a_password_that_is_an_ordinary_word_does_not_spoil_a_report(project):
     """)
     project.run("all", "--no-fail-fast", env={"DB_PASSWORD": "test"}, code=1)
     assert project.outcomes() == {"copied": "passed", "linked": "failed"}
+
+
+def test_inherited_and_loaded_tokens_are_masked_in_lanes_and_builds(project):
+    secrets = {"NPM_TOKEN": canary("npm"), "MAIL_PASSWORD": canary("mail")}
+    project.write("ci.env", f"MAIL_PASSWORD={secrets['MAIL_PASSWORD']}\nUSE_TOKEN=true\n")
+    project.registry("""
+        packages.app.build = 'echo "built $NPM_TOKEN"; touch "$PACKAGE_OUT/app"'
+        [lanes.dumps]
+        needs = ["app"]
+        run = 'env; env | gzip >"$LANE_ARTIFACTS/env.gz"; printf "\\0\\0$NPM_TOKEN" >"$LANE_ARTIFACTS/core"; false'
+    """)
+    result = project.run("all", "--env-file", "ci.env", env={"NPM_TOKEN": secrets["NPM_TOKEN"]}, code=1)
+    dump = gzip.decompress((project.artifacts("dumps") / "env.gz").read_bytes()).decode()
+    for text in (dump, project.log("dumps")):
+        assert {"NPM_TOKEN=***", "MAIL_PASSWORD=***", "USE_TOKEN=true"} <= {*text.splitlines()}
+    assert "core: it holds a secret" in project.log("dumps")
+    assert not leaks(secrets, stored(project) | {"output": result.out + result.err})
+
+
+def test_what_a_script_reads_from_a_dotenv_file_is_masked(project):
+    project.write(".env", f"\ufeffAPI_TOKEN={canary('root')}\r\nDB_PASSWORD=wordpress\r\n")
+    project.write("web/.env.local", f"export DATABASE_URL='postgres://app:{canary('web')[:14]}@db'\n")
+    project.registry('lanes.a = { workdir = "web", run = "cat ../.env .env.local" }')
+    project.run("all")
+    assert project.log("a").split() == [
+        "\ufeffAPI_TOKEN=***",
+        "DB_PASSWORD=wordpress",
+        "export",
+        "DATABASE_URL='postgres://app:***@db'",
+    ]

@@ -183,18 +183,20 @@ def test_without_the_watchdog_the_next_command_clears_up_and_reads_a_cut_journal
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_nothing_is_left_though_the_store_was_wiped_under_the_run(project, doomed, number):
+    sockets = next(project.store.glob(".live/*/sockets-*")).resolve(strict=True)
     project.store.rename(project.root / "elsewhere")
     doomed.send_signal(number)
+    until(lambda: not sockets.exists())
     until(lambda: not processes(project) and not list(project.root.glob("tmp/dockerlanes-*")))
 
 
 @pytest.mark.parametrize(
     "target",
     [
-        "execution.lifecycle:Lifecycle._conclude",
+        "execution.lifecycle:Lifecycle._outcome",
         "dispatch.dispatcher:Dispatcher.finish",
-        "reports.plain:PlainDisplay.tick",
-        "store.logs:Output.write",
+        "terminal.plain:PlainDisplay.tick",
+        "secrets.masking.log:MaskedLog.write",
     ],
 )
 def test_a_fault_of_our_own_stops_the_run_in_order(project, target):

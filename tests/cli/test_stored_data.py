@@ -58,7 +58,9 @@ def test_any_output_passes_in_bounded_memory_and_no_escape_reaches_the_terminal(
         run = '''printf 'a\0b\377\376c\033[2J\033]0;title\007d\n'; exit 1'''
     """)
     with (project.root / "stderr").open("w") as stderr:
-        run = project.start("all", "--no-fail-fast", "--verbose", "--max-log-size", "1MB", stderr=stderr)
+        run = project.start(
+            "all", "--no-fail-fast", "--verbose", "--max-log-size", "1MB", stderr=stderr, fresh=True
+        )
         assert peak_megabytes(project, run, code=1) < 200
     log = project.log("line")
     assert (log[:7], "xlast\n" in log[-100:], "bytes of output left out" in log) == ("first\nx", True, True)

@@ -2,7 +2,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-from dockerlanes.reports.files import write_results
+from dockerlanes.reports.result_files import write_results
 from support.story import mixed_story, play_mixed
 
 

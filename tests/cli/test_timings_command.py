@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from dockerlanes.dispatch.jobs import Job
-from dockerlanes.reports.files import write_results
-from dockerlanes.store.results import Usage
+from dockerlanes.model.jobs import Job
+from dockerlanes.model.results import Usage
+from dockerlanes.reports.result_files import write_results
 from support.story import Story
 
 ORIGINAL = Path(__file__).parents[3] / "shared/original"

@@ -65,6 +65,7 @@ def test_a_lane_drives_its_stack_and_each_log_is_kept(project, busybox):
     """)
     project.run("all", env={"TOKEN": "hunter2-hunter2"})
     assert project.log("a").splitlines() == ["healthy a", "from-dotenv", "from-dotenv", "entered"]
+    assert project.lanes()["a"]["attempts"][0]["timeSpent"]["services"] > 0.2
     logs = {path.name: path.read_text() for path in project.artifacts("a").iterdir()}
     assert logs.keys() == {"migrate.log", "seed.log", "web.log"}
     assert "migrated" in logs["migrate.log"]
@@ -300,3 +301,66 @@ def test_a_missing_plugin_is_named(project, busybox):
     project.registry('[lanes.a]\ncompose = "compose.yaml"\nrun = "true"')
     result = project.run("all", code=1, env={"PATH": f"{project.root / 'bin'}:{project.env['PATH']}"})
     assert "needs the Docker Compose plugin" in result.err
+
+
+def test_the_secrets_that_a_compose_file_declares_are_masked(project, busybox):
+    project.write("password.txt", "Vv83kdLq02mZnb\n")
+    project.write("user.txt", "postgres\n")
+    project.write(
+        "compose.yaml",
+        f"""
+        services:
+          app: {{image: {busybox}, command: sleep 60, init: true, secrets: [password, user, licence]}}
+        secrets: {{password: {{file: password.txt}}, user: {{file: user.txt}}, licence: {{environment: LICENCE}}}}
+        """,
+    )
+    project.registry("""
+        [lanes.a]
+        compose = "compose.yaml"
+        run = "docker compose exec -w /run/secrets app cat password user licence"
+    """)
+    project.run("all", env={"LICENCE": "Lq02mZnbVv83kd"})
+    assert "***\npostgres\n***" in project.log("a")
+
+
+def test_secrets_are_masked_in_a_profile_a_scripts_own_stack_and_an_exec(project, busybox):
+    project.write("exec.env", "API_TOKEN=made-up-7c01e5")
+    for name in ("profile", "own"):
+        project.write(name, f"made-up-{name}-41d9")
+        project.write(
+            f"{name}.yaml",
+            f"""
+            x-keys: &keys {{image: {busybox}, init: true, network_mode: none}}
+            services:
+              app: {{<<: *keys, command: sleep 60}}
+              show: {{<<: *keys, profiles: [test], secrets: [key], command: cat /run/secrets/key}}
+            secrets: {{key: {{file: {name}}}}}
+            """,
+        )
+    project.registry("""
+        [lanes.a]
+        compose = "profile.yaml"
+        run = '''
+        cat profile
+        docker compose -f own.yaml run --rm --no-deps show
+        docker exec --env-file exec.env "$(docker compose ps -q app)" sh -c 'echo $API_TOKEN'
+        '''
+    """)
+    project.run("all")
+    assert project.log("a").count("***") == 3 and "made-up" not in project.log("a")
+
+
+def test_secrets_that_compose_reads_itself_are_masked(project, busybox):
+    password, key = "Vv83kdLq02mZnb", "sk_made_Up93kd$Lq02mZnbQ"
+    project.write(".env", f"\ufeffDB_PASSWORD={password}\r\nPG_PASSWORD=postgres\r\n")
+    project.write("app.env", f"PAYMENT_API_KEY='{key}'\n")
+    command = "[sh, -c, 'echo postgres ${DB_PASSWORD} and $$PAYMENT_API_KEY; exit 1']"
+    project.write(
+        "compose.yaml", f"services: {{app: {{image: {busybox}, env_file: app.env, command: {command}}}}}"
+    )
+    project.registry('[lanes.a]\ncompose = "compose.yaml"\nrun = "sleep 30"')
+    shown = project.run("all", code=1).err
+    assert "postgres *** and ***" in shown
+    shown += "".join(each.read_text() for each in project.folder().rglob("*") if each.is_file())
+    assert password not in shown
+    assert key not in shown

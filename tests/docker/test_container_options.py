@@ -13,8 +13,8 @@ def test_limits_mounts_and_what_counts_as_out_of_memory(project, busybox):
         image = "{busybox}"
         network = "none"
         [lanes]
-        # The engine loses the news of a kill that ends the container in the same moment, hence the sleep.
-        hog = {{ extends = "t", memory = "16m", run = "dd if=/dev/zero bs=200M count=1 || (sleep 1; exit 137)" }}
+        # The engine misses a kill in the container's first moments or its last, hence the sleeps.
+        hog = {{ extends = "t", memory = "16m", run = "sleep 2; dd </dev/zero bs=200M count=1 || (sleep 2; exit 137)" }}
         plain-137 = {{ extends = "t", memory = "64m", run = "exit 137" }}
         killed = {{ extends = "t", run = "kill -9 $$" }}
         too-little = {{ extends = "t", memory = "1k", run = "true" }}
@@ -110,5 +110,5 @@ def test_keep_leaves_a_failed_lane_and_its_services_to_enter(project, busybox):
         assert f"docker exec -it {lane} sh" in result.err
         assert "root:x" in docker("exec", lane, "sh", "-ec", "test -e /tmp/clue; wget -qO- web/passwd")
     finally:
-        for kind, name in left:
-            docker(kind, "rm", *(["-f"] if kind == "container" else []), name)
+        # Once the containers are gone, another test's preflight may remove the network first.
+        project.run("clean")

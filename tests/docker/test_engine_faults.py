@@ -52,7 +52,7 @@ def test_a_passing_fault_in_every_kind_of_request_is_retried(project, proxy, cou
     """A cut one has had its effect, and its repetition must not have it again."""
     requests = [
         *("GET /version", "/info", "GET .*/images/", "/containers/json", "/networks/create", CREATE),
-        *(r"-\d+/start", "web/start", "/exec ?$", "/exec/.*/start", "PUT .*/archive", "GET .*/archive"),
+        *("-counter/start", "web/start", "/exec ?$", "/exec/.*/start", "PUT .*/archive", "GET .*/archive"),
         *(r"/containers/.+/json", "DELETE .*/containers/", "DELETE .*/networks/"),
     ]
     faults = [proxy.spoil(kind, request, size=size) for request in requests]
@@ -63,7 +63,7 @@ def test_a_passing_fault_in_every_kind_of_request_is_retried(project, proxy, cou
 
 
 def test_a_create_that_times_out_but_happened_is_used_and_removed(project, proxy, counter):
-    fault = proxy.spoil("mute", rf"{CREATE}.*\d$")
+    fault = proxy.spoil("mute", f"{CREATE}.*-counter$")
     project.run("all", "--engine-timeout", "8s")
     assert fault.hits
     assert_ran_once(project)
@@ -85,7 +85,7 @@ def test_a_create_that_lands_after_the_run_is_removed(project, proxy, sleeper):
 
 
 def test_an_engine_that_keeps_refusing_makes_the_lane_an_error(project, proxy, counter):
-    proxy.always("error", r"-\d+/start")
+    proxy.always("error", "-counter/start")
     project.run("all", code=1)
     assert project.outcomes() == {"counter": "error"}
     assert "made-up fault" in project.lanes()["counter"]["reason"]
@@ -129,18 +129,18 @@ def test_what_cannot_be_removed_is_listed_with_exit_3(project, proxy, busybox):
     proxy.always("error", "DELETE")
     shown = project.run("all", code=3).err
     assert project.outcomes() == {"quick": "passed"}
-    (leftover,) = project.summary()["leftovers"]
-    assert leftover.startswith("container dockerlanes-")
-    assert leftover in shown
+    leftovers = project.summary()["leftovers"]
+    assert [each.partition("-")[0] for each in leftovers] == ["container dockerlanes", "image dockerlanes"]
+    assert all(each in shown for each in leftovers)
     proxy.heal()
     project.run("clean")
-    assert project.in_docker() == []
+    assert project.in_docker() == project.image_tags() == []
 
 
 def test_an_engine_that_hangs_under_a_build_does_not_hang_the_run(project, proxy, busybox):
     project.write("image/Dockerfile", f"FROM {busybox}")
     project.registry('[images.own]\ncontext = "image"\n[lanes.user]\nimage = "own"\nrun = "true"')
-    proxy.always("hang", "/build|GET /v.*/_ping")
+    proxy.always("hang", "/build|/grpc|/session|GET /v.*/_ping")
     assert "did not answer" in project.run("all", "--engine-timeout", "2s", code=3).err
     assert project.outcomes() == {"user": "not-run"}
 

@@ -2,11 +2,7 @@ import os
 
 import pytest
 
-
-def tree_of(folder):
-    return sorted(
-        str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir() or path.is_symlink()
-    )
+from support.files import tree_of
 
 
 def test_copy_stages_files_that_the_lane_owns_and_cannot_change_in_the_checkout(project, busybox):
@@ -122,10 +118,10 @@ def test_odd_artifacts_stay_inside_the_attempts_folder(project, where, tmp_path)
     """)
     project.run("all")
     folder = project.artifacts("odd")
-    # In a container the link `out` has taken that name by the time that the glob is collected.
-    made = "out-2/made/private" if where else "out/made/private"
-    names = ["-rf", "..dots", "back\\slash", "new\nline", os.fsdecode(b"bad\xff"), "0" * 240]
-    assert tree_of(folder) == sorted([*names, "plain", "inner", "hard", "setuid", "shut/in", made])
+    names = ["-rf", "..dots", "back\\slash", "new%0Aline", os.fsdecode(b"bad\xff"), "0" * 240]
+    assert tree_of(folder) == sorted(
+        [*names, "plain", "inner", "hard", "setuid", "shut/in", "out/made/private"]
+    )
     assert [(folder / name).read_text() for name in ("inner", "hard", "shut/in")] == ["x\n"] * 3
     assert (folder / "setuid").stat().st_mode & 0o7777 == 0o755
     assert "left out the artifact absolute" in project.log("odd")
@@ -163,3 +159,139 @@ def test_each_attempt_gets_a_fresh_home_and_caches_outlive_the_run(project, wher
     assert [project.log(name) for name in ("empty", "reader", "other")] == ["", "x\n", ""]
     project.run("run", "writer", "reader")
     assert project.log("reader") == "x\nx\n"
+
+
+def test_what_prepare_and_cleanup_write_is_kept_whatever_happens(project, where):
+    project.write("out/keep")
+    project.registry(f"""
+        [settings]
+        fail-fast = false
+        parallelism = 1
+        [templates.t]
+        {where}
+        artifacts = "out/*.log"
+        prepare = "echo prepare > out/before.log"
+        cleanup = "rm out/*.log; echo cleanup > out/after.log"
+        [lanes]
+        unprepared = {{ extends = "t", prepare = "echo prepare > out/before.log; false", run = "true" }}
+        hung = {{ extends = "t", run = "echo run > out/run.log; sleep 300", timeout = "2s" }}
+        replaced = {{ extends = "t", run = "echo run > out/after.log" }}
+        extended = {{ extends = "t", run = "echo run >> out/before.log" }}
+    """)
+    project.run("all", code=1)
+    kept = {
+        lane: {path.name: path.read_text().split() for path in project.artifacts(lane).glob("out/*")}
+        for lane in project.lanes()
+    }
+    steps = {"before.log": ["prepare"], "after.log": ["cleanup"]}
+    assert kept == {
+        "unprepared": steps,
+        "hung": steps | {"run.log": ["run"]},
+        "replaced": steps | {"after.log": ["run"], "after-2.log": ["cleanup"]},
+        "extended": steps | {"before.log": ["prepare", "run"]},
+    }
+
+
+def test_every_report_is_judged_under_the_name_that_the_lane_gave_it(project, where):
+    project.write("out/keep")
+    project.write(
+        "out/twice.sh", 'cp out/good out/junit.xml; cp -r out "$LANE_ARTIFACTS"; cp out/bad out/junit.xml'
+    )
+    project.write("out/good", '<testsuite><testcase name="unit"/></testsuite>')
+    project.write("out/bad", '<testsuite><testcase name="e2e"><failure/></testcase></testsuite>')
+    project.registry(f"""
+        [settings]
+        fail-fast = false
+        [templates.t]
+        {where}
+        artifacts = "out/junit.xml"
+        junit = "out/junit.xml"
+        [lanes]
+        twice = {{ extends = "t", run = "sh -e out/twice.sh" }}
+        shadowed = {{ extends = "t", run = 'touch "$LANE_ARTIFACTS/out"; cp out/bad out/junit.xml' }}
+        restored = {{ extends = "t", prepare = "cp out/good out/junit.xml", run = "true" }}
+        rewritten = {{ extends = "t", prepare = "cp out/good out/junit.xml", run = "cat out/good > out/junit.xml" }}
+    """)
+    project.run("all", code=1)
+    reasons = {name: lane.get("reason") or "" for name, lane in project.lanes().items()}
+    assert "e2e" in reasons["twice"]
+    assert "e2e" in reasons["shadowed"]
+    assert "no JUnit report" in reasons["restored"]
+    assert project.outcomes()["rewritten"] == "passed"
+
+
+def test_a_home_is_never_written_through_its_links(project, where, tmp_path):
+    real = tmp_path / "real-home"
+    for path in (".cloud/credentials", ".cloud/config", ".token"):
+        (real / path).parent.mkdir(parents=True, exist_ok=True)
+        (real / path).write_text("made-up-value-0123456789\n")
+    project.write("out/keep")
+    project.write("shared/rc", "shared\n")
+    home = project.write("states/home/keep").parent
+    (home / ".cloud").symlink_to(real / ".cloud")
+    (home / ".token").symlink_to(real / ".token")
+    (home / ".rc").symlink_to("../../shared/rc")
+    project.registry(f"""
+        [providers.cloud]
+        files = ["~/.cloud/credentials", "~/.token"]
+        [states.user]
+        home = "states/home"
+        [lanes.a]
+        {where}
+        providers = "cloud"
+        state = "user"
+        run = 'cd; test -s .cloud/config; cat .rc; for f in .cloud/credentials .token .rc; do test -s $f; : > $f; done'
+    """)
+    project.run("all", env={"HOME": str(real), "DOCKER_CONFIG": os.environ.get("DOCKER_CONFIG", "")})
+    assert project.log("a") == "shared\n"
+    assert all(path.stat().st_size for path in (real / ".cloud/credentials", real / ".token", home / ".rc"))
+
+
+def test_a_long_list_of_files_reaches_every_step_as_a_file(project, where):
+    project.write("out/keep")
+    for number in range(600):
+        project.write(f"tests/{number:0230}.py")
+    count = 'wc -l < "$LANE_FILES_LIST"'
+    project.registry(f"""
+        [lanes.a]
+        {where}
+        files = "tests/*.py"
+        prepare = '{count}'
+        run = '{count}'
+        cleanup = '{count}'
+    """)
+    project.run("all")
+    assert project.log("a").split() == ["600"] * 3
+
+
+def test_users_of_one_cache_can_change_each_others_files(project, busybox):
+    project.registry(f"""
+        [lanes.a]
+        matrix = {{ user = ["root", "app", "4242"] }}
+        image = "{busybox}"
+        network = "none"
+        user = "{{{{user}}}}"
+        cache = "deps"
+        run = 'umask 077; cd "$LANE_CACHE"; mkdir -p in; echo x >> in/file; sleep 0.3; wc -l < in/file'
+    """)
+    project.run("all")
+    assert sorted(project.log(name).strip() for name in project.lanes()) == ["1", "2", "3"]
+
+
+def test_a_service_gets_the_package_and_the_list_that_its_env_names(project, busybox):
+    project.write("tests/a.py")
+    project.registry(f"""
+        [packages.app]
+        build = 'echo built > "$PACKAGE_OUT/file"'
+        [lanes.a]
+        needs = "app"
+        files = "tests/*.py"
+        run = "true"
+        [lanes.a.services.s]
+        image = "{busybox}"
+        env = {{ FILE = "${{LANE_PACKAGE_APP}}/file", LIST = "${{LANE_FILES_LIST}}" }}
+        command = ["sh", "-c", "cat $FILE $LIST"]
+        one-shot = true
+    """)
+    project.run("all")
+    assert (project.artifacts("a") / "s.log").read_text() == "built\ntests/a.py\n"

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from support.project import docker
+from support.project import docker, docker_images
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def clone(origin, make_project):
 
 
 def image_ids():
-    return set(docker("images", "-q", "--no-trunc").split())
+    return set(docker_images("-q", "--no-trunc").split())
 
 
 def test_a_whole_pipeline_in_separate_clones(clone, tmp_path):
@@ -92,7 +92,7 @@ def test_a_whole_pipeline_in_separate_clones(clone, tmp_path):
     assert (judge.folder("second") / "lanes/other/attempt-1/note").read_text() == "kept\n"
     timings = json.loads((judge.store / "lane-timings.json").read_text())["lanes"]
     assert {name: entry["outcomes"] for name, entry in timings.items()} == {
-        "fragile": ["failed", "passed"],
+        "fragile": ["failed", "flaky"],
         "other": ["passed"],
         "packaged": ["passed"],
     }
@@ -101,6 +101,41 @@ def test_a_whole_pipeline_in_separate_clones(clone, tmp_path):
     registry.write_text(registry.read_text().replace("echo kept", "echo changed"))
     assert "digest" in job.run("all", "--plan", plan, "--shard", "1/3", code=2).err
     assert "digest" in job.run("merge", runs, "--plan", plan, code=2).err
+
+
+def test_a_fresh_clone_reuses_passes_on_an_engine_without_the_images(origin, clone, tmp_path):
+    def pipeline(name):
+        plan, built, runs = (tmp_path / f"{name}-{each}" for each in ("plan.json", "built", "runs"))
+        builder, *shards = jobs = [clone(f"{name}-{number}") for number in range(3)]
+        for number, job in enumerate(jobs):
+            job.env |= {"DOCKERLANES_REUSE": "1", "DOCKERLANES_REUSE_DIR": str(tmp_path / "passes")}
+            job.env["CI_JOB_ID"] = f"{name}{number}"
+        plan.write_text(builder.run("plan", "--shards", 2, "--json").out)
+        builder.run("build", "--plan", plan, "--export", built)
+        for index, job in enumerate([builder, *shards]):
+            if index:
+                job.run(
+                    "all",
+                    "--plan",
+                    plan,
+                    "--shard",
+                    f"{index}/2",
+                    "--import",
+                    built,
+                    "--log-dir",
+                    runs / job.root.name,
+                )
+            if tags := job.image_tags():
+                docker("rmi", *tags)
+        builder.run("merge", runs, "--plan", plan, "--run-id", "merged")
+        exported = json.loads((built / "receipt.json").read_text())["images"]
+        assert not image_ids() & {each["id"] for each in exported.values()}
+        return {name for name, lane in builder.lanes("merged").items() if "reused" in lane}, set(exported)
+
+    assert pipeline("main") == (set(), {"app", "extra"})
+    origin.write("images/app/Dockerfile", (origin.root / "images/app/Dockerfile").read_text() + "ENV NEW=1\n")
+    origin.commit()
+    assert pipeline("request") == ({"other"}, {"app"})
 
 
 def test_an_export_that_is_damaged_or_foreign_is_refused_before_anything_is_loaded(origin, clone, tmp_path):
@@ -121,11 +156,11 @@ def test_an_export_that_is_damaged_or_foreign_is_refused_before_anything_is_load
         return lambda _: action()
 
     for spoil, complaint in [
-        (lambda folder: os.truncate(folder / "image-extra.tar", 2048), "image-extra.tar is damaged"),
+        (lambda folder: os.truncate(folder / "image-app.tar", 2048), "image-app.tar is damaged"),
         (lambda folder: (folder / "package-tool.tar").unlink(), "package-tool.tar is missing"),
         (lambda folder: (folder / "receipt.json").unlink(), "cannot read"),
         (without_app, "does not hold app"),
-        (edited("images", "app", id=receipt["images"]["extra"]["id"]), "does not hold the image"),
+        (edited("images", "app", id=f"sha256:{'0' * 64}"), "does not hold the image"),
         (edited("images", "app", platform="linux/s390x"), "platform linux/s390x"),
         (edited("images", "app", file="../image-app.tar"), "is not the receipt"),
         (edited("images", "app", definition="other"), "another definition"),

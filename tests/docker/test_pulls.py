@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from support.project import docker, until
+from support.project import docker, docker_images, until
 
 
 @pytest.fixture
@@ -29,7 +29,10 @@ def publish(tmp_path, busybox):
             return client.connect_ex(("127.0.0.1", port)) == 0
 
     def publish(version):
-        before = docker("images", "-q", reference)
+        # The containerd store drops an image whose only tag is built again.
+        if before := docker_images("-q", reference):
+            made.append(f"{reference}-{before}")
+            docker("tag", before, made[-1])
         dockerfile = f"FROM {busybox}\nENV VERSION={version} UNIQUE={uuid.uuid4()}\n"
         built = subprocess.run(
             ["docker", "build", "-qt", reference, "-"],
@@ -60,13 +63,27 @@ def test_references_and_base_images_are_pulled_when_missing_or_always(publish, p
         lanes.direct = {{ image = "{reference}", run = "echo $VERSION", split = 2 }}
         lanes.derived = {{ image = "app", run = "echo $VERSION" }}
     """)
-    project.run("run", "direct")
+    assert f"done      pull:{reference}" in project.run("run", "direct").err
     publish(2)
-    project.run("all")
+    assert "pull:" not in project.run("all").err
     assert (project.log("direct-0"), project.log("derived")) == ("1\n", "1\n")
     project.run("all", "--pull", "always")
     assert (project.log("direct-0"), project.log("derived")) == ("2\n", "2\n")
     assert sum(log.read_text().count("Pulling from") for log in project.folder().glob("_*.log")) == 1
+
+
+def test_a_pass_is_reused_without_a_pull_until_the_reference_moves_in_its_registry(publish, project):
+    reference = publish(1)
+    project.registry(f'lanes.direct = {{ image = "{reference}", run = "echo $VERSION" }}')
+    project.run("all", "--reuse")
+    docker("rmi", reference)
+    project.run("all", "--reuse")
+    assert "reused" in project.lanes()["direct"]
+    assert not docker_images("-q", reference)
+    docker("pull", reference)
+    publish(2)
+    project.run("all", "--reuse", "--pull", "always")
+    assert project.log("direct") == "2\n"
 
 
 def test_a_reference_that_cannot_be_pulled_leaves_its_lanes_not_run(publish, project):

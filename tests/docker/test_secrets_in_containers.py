@@ -66,11 +66,14 @@ def test_no_form_of_a_secret_is_shown_by_a_container_a_service_or_a_build(projec
         "--filter",
         "label=dockerlanes.lane=spills",
     )
-    for container in docker("ps", "-q", *mine).split():
+    containers = docker("ps", "-q", *mine).split()
+    for container in containers:
         seen[container] = docker(
             "inspect", "-f", "{{.Name}} {{.Config.Labels}} {{.Path}} {{.Args}}", container
         )
-        docker("exec", container, "touch", "/go")
+    # The lane's end takes the service away, so only the lane's container is told.
+    (lane,) = (each for each in containers if "exec sleep 600" not in seen[each])
+    docker("exec", "-d", lane, "touch", "/go")
     result = project.finish(process, 1)
 
     failed = {"spills": "failed", "terminal": "failed"}

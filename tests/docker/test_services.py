@@ -1,6 +1,8 @@
 import json
 import secrets
 
+import pytest
+
 from support import images
 from support.project import docker
 
@@ -199,3 +201,23 @@ def test_a_signal_during_readiness_cancels_the_lane(project, busybox):
     project.finish(process, 143)
     assert project.outcomes() == {"a": "cancelled"}
     assert "cleaned" in project.log("a")
+
+
+@pytest.mark.alone
+def test_a_container_that_starts_beside_its_services_waits_for_them_off_its_own_clock(project, busybox):
+    project.registry(f"""
+        [settings]
+        fail-fast = false
+        [templates.t]
+        image = "{busybox}"
+        run = "echo ran; cat; wget -qO /dev/null web/passwd"
+        timeout = "2s"
+        services.web = {{ image = "{busybox}", ready.port = 80 }}
+        [lanes]
+        slow = {{ extends = "t", services.web.command = "sh -c 'sleep 3; exec httpd -f -h /etc'" }}
+        broken = {{ extends = "t", services.web.command = "sleep 3" }}
+    """)
+    project.run("all", code=1)
+    assert project.outcomes() == {"slow": "passed", "broken": "error"}
+    assert project.log("slow") == "ran\n"
+    assert "ran\n" not in project.log("broken")

@@ -69,10 +69,11 @@ def test_reports_of_pytest_are_evidence(project):
     assert {name: lane.get("reason") for name, lane in lanes.items()} == {
         "good": None,
         "swallowed": "1 test case failed: test_bad",
-        "skipped": "1 test case skipped without a match in allow-skips: test_skipped",
+        "skipped": "1 test case skipped without a match in allow-skips: test_skipped (no GPU); "
+        'if that is intended, set allow-skips = ["no GPU"]',
         "empty": "JUnit report junit.xml has no test cases",
     }
-    cases = lanes["good"]["attempts"][0]["cases"]
+    cases = lanes["good"]["cases"]
     assert [(case["name"], case["outcome"]) for case in cases] == [
         ("test_good", "passed"),
         ("test_skipped", "skipped"),

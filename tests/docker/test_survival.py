@@ -7,10 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from dockerlanes.store.claims import machine
+from dockerlanes.store.run_lock import machine
 from support.disks import small_store
 from support.lifetimes import await_files, claims, kill_with_watchdog, peak_megabytes, processes
 from support.project import docker, until
+
+# The preflight of any other test would remove what the dead run left.
+needs_own_dead_run = pytest.mark.alone
 
 
 @pytest.fixture
@@ -80,12 +83,14 @@ def test_after_sigkill_the_watchdog_removes_everything(project, busy, mark):
     assert_all_gone(project, mark)
 
 
+@needs_own_dead_run
 def test_without_the_watchdog_the_next_run_removes_everything(project, busy, mark):
     kill_with_watchdog(project, busy)
     project.run("run", "quick")
     assert_all_gone(project, mark)
 
 
+@needs_own_dead_run
 def test_live_runs_keep_theirs_while_a_dead_run_of_another_checkout_is_cleared(make_project, busybox):
     live, dead, other = projects = [make_project(name) for name in ("live", "dead", "other")]
     for project in projects:
@@ -113,6 +118,7 @@ def test_live_runs_keep_theirs_while_a_dead_run_of_another_checkout_is_cleared(m
     assert live.outcomes("same") == {"wait": "passed"}
 
 
+@needs_own_dead_run
 def test_only_what_is_proven_to_be_of_a_dead_run_of_this_machine_is_removed(project, busybox, mark):
     project.registry(f'[lanes.quick]\nimage = "{busybox}"\nrun = "true"')
     free_lock = project.write("lock")
@@ -133,6 +139,34 @@ def test_only_what_is_proven_to_be_of_a_dead_run_of_this_machine_is_removed(proj
         assert left == labels.keys() - {"dead"}
     finally:
         docker("rm", "-f", *(f"{mark}-{name}" for name in labels))
+
+
+@pytest.mark.parametrize("fate", ["worktree removed", "clone moved"])
+def test_clean_removes_the_images_and_caches_of_a_checkout_that_is_gone(make_project, busybox, mark, fate):
+    clone, other = make_project("clone"), make_project("other")
+    clone.write("image/Dockerfile", f"FROM {busybox}\nLABEL version={mark}")
+    clone.registry(f"""
+        images.own.context = "image"
+        lanes.a = {{ image = "own", cache = "{mark}", mounts = "{mark}-data:/data", run = "true" }}
+    """)
+    clone.commit()
+    gone, left = (other, clone) if fate == "worktree removed" else (clone, other)
+    if gone is other:
+        clone.git("worktree", "add", "-q", "--detach", str(other.root))
+    gone.run("all")
+    try:
+        if gone is other:
+            assert "image" not in left.run("clean").out
+            clone.git("worktree", "remove", "--force", str(other.root))
+        else:
+            clone.root.replace(other.root)
+        assert "would remove image" in left.run("clean", "--dry-run").out
+        assert gone.image_tags()
+        left.run("clean")
+        assert not gone.image_tags()
+        assert docker("volume", "ls", "-q", "--filter", f"name={mark}").split() == [f"{mark}-data"]
+    finally:
+        docker("volume", "rm", f"{mark}-data")
 
 
 def test_clean_removes_what_was_kept_here_and_on_request_images_and_caches(make_project, busybox, mark):
@@ -176,7 +210,7 @@ def test_two_gigabytes_of_output_pass_in_bounded_memory(project, busybox):
         image = "{busybox}"
         run = "echo first; dd if=/dev/zero bs=1M count=2048 2>/dev/null; echo last"
     """)
-    run = project.start("all", stderr=subprocess.DEVNULL)
+    run = project.start("all", stderr=subprocess.DEVNULL, fresh=True)
     assert peak_megabytes(project, run) < 200
     log = project.folder() / "flood.log"
     kept, cap = log.read_bytes(), 100 * 1024**2
@@ -207,3 +241,19 @@ def test_a_short_round_of_chaos():
     command = [sys.executable, script, "--rounds=9", "--seed=7", "--patience=90"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert "9 of 9 rounds held" in done.stdout, done.stdout + done.stderr
+
+
+def test_cleanup_runs_after_a_sigkill_while_the_lane_was_still_starting(project, busybox):
+    project.registry(f"""
+        [lanes.a]
+        image = "{busybox}"
+        run = "true"
+        cleanup = "touch cleaned"
+        services.slow = {{ image = "{busybox}", command = "sleep 600", ready.log = "never" }}
+    """)
+    process = project.start("all")
+    until(lambda: any(kind == "container" for kind, _ in project.in_docker()))
+    process.kill()
+    process.communicate()
+    until(lambda: not list(project.store.glob(".live/*")))
+    assert (project.root / "cleaned").exists()

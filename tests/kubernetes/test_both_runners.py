@@ -5,6 +5,8 @@ import signal
 import pytest
 
 from support import images
+from support.login_folder import check_login_folder
+from support.shell_suite import RUNNER, ran
 
 pytestmark = pytest.mark.docker
 
@@ -12,6 +14,18 @@ pytestmark = pytest.mark.docker
 def registry(project, image, text, settings=""):
     head = f'[settings]\nfail-fast = false\n{settings}\n[templates.t]\nimage = "{image}"\n'
     project.registry(head + "\n".join(line.strip() for line in text.splitlines()))
+
+
+def test_a_pass_of_a_built_image_is_reused(project, reference, busybox):
+    project.write("app/Dockerfile", f"FROM {busybox}\n")
+    project.registry("""
+        images.app.context = "app"
+        lanes.kept = { image = "app", run = 'echo kept > "$LANE_ARTIFACTS/note"' }
+    """)
+    project.run("all", "--reuse")
+    project.run("all", "--reuse")
+    assert "reused" in project.lanes()["kept"]
+    assert (project.artifacts("kept") / "note").read_text() == "kept\n"
 
 
 def test_a_lane_ends_as_its_command_does(project, reference, busybox):
@@ -55,6 +69,35 @@ def test_a_lane_ends_as_its_command_does(project, reference, busybox):
     }
     assert project.log("passes") == "$(HOME) $$ é\nerr\nno newline @"
     assert project.log("fails").startswith("$(LANE_NAME)\n")
+
+
+def test_a_split_retries_only_the_file_that_failed(project, reference, busybox):
+    project.write("runner.sh", RUNNER)
+    for name in "abcd":
+        project.write(f"tests/{name}.sh", f'check case [ "{name}$LANE_ATTEMPT" != a1 ]')
+    registry(
+        project,
+        reference(busybox),
+        """
+        [lanes.suite]
+        extends = "t"
+        copy = ["runner.sh", "tests"]
+        files = ["tests/*.sh"]
+        split = "auto"
+        run = 'sh runner.sh $(cat "$LANE_FILES_LIST")'
+        junit = "junit.xml"
+        retries = 1
+        retry-delay = "0s"
+        """,
+        "parallelism = 2",
+    )
+    project.run("all")
+    assert project.outcomes() == {"suite-0": "flaky", "suite-1": "passed"}
+    assert [ran(project, "suite-0", attempt) for attempt in (1, 2)] == [
+        ["tests/a.sh", "tests/c.sh"],
+        ["tests/a.sh"],
+    ]
+    assert len(project.lanes()["suite-0"]["cases"]) == 2
 
 
 def test_a_timeout_gives_term_then_kill_and_keeps_artifacts(project, reference, busybox):
@@ -144,7 +187,10 @@ def test_services_start_in_order_and_are_reached_by_name(project, reference, bus
         [lanes.app]
         extends = "t"
         network = "shared"
-        run = "wget -qO- http://$LANE_SERVICE_SITE_8000; wget -qO- http://bare:8080; wget -qO- http://late:8001/x"
+        run = '''
+        wget -qO- http://$LANE_SERVICE_SITE_8000; wget -qO- http://bare:8080; wget -qO- http://late:8001/x
+        test $LANE_SERVICE_SITE_8000_HOST:$LANE_SERVICE_SITE_8000_PORT = site:8000
+        '''
         [lanes.app.services.site]
         image = "{image}"
         copy = ["site"]
@@ -174,6 +220,10 @@ def test_services_start_in_order_and_are_reached_by_name(project, reference, bus
     project.run("all")
     assert project.log("app") == "from the project\nok\nlate\n"
     assert (project.artifacts("app") / "seed.log").read_text() == "from the project\n"
+    attempt = project.lanes()["app"]["attempts"][0]
+    spent = attempt["timeSpent"]
+    assert spent["services"] > 0 and spent.keys() >= {"starting", "command", "collecting", "removal"}
+    assert sum(spent.values()) - spent.get("waiting", 0) == pytest.approx(attempt["elapsedSeconds"], abs=0.1)
 
 
 def test_a_service_that_fails_is_an_error_and_never_a_pass(project, reference, busybox):
@@ -242,3 +292,81 @@ def test_a_secret_is_masked_and_ctrl_c_removes_everything(project, reference, bu
     assert (project.artifacts("long") / "seen").read_text() == "token ***\n"
     stored = b"".join(path.read_bytes() for path in project.folder().rglob("*") if path.is_file())
     assert "hunter2" not in stored.decode() + result.out + result.err
+
+
+def test_a_lane_and_its_service_get_packages_and_the_list_of_files(project, reference, busybox):
+    project.write("tests/a.py", "copied\n")
+    project.registry(f"""
+        [packages.app]
+        build = 'echo built > "$PACKAGE_OUT/file"'
+        [lanes.a]
+        image = "{reference(busybox)}"
+        needs = "app"
+        files = "tests/*.py"
+        workdir = "/tmp"
+        artifacts = "*.log"
+        run = 'cat "$LANE_FILES_LIST" > run.log'
+        cleanup = "touch cleanup.log"
+        [lanes.a.services.s]
+        image = "{reference(busybox)}"
+        user = "1000"
+        copy = "tests"
+        env = {{ FILE = "${{LANE_PACKAGE_APP}}/file", LIST = "${{LANE_FILES_LIST}}" }}
+        command = ["sh", "-c", "cat $FILE $LIST tests/a.py"]
+        one-shot = true
+    """)
+    project.run("all")
+    kept = {path.name: path.read_text() for path in project.artifacts("a").iterdir()}
+    assert kept == {"s.log": "built\ntests/a.py\ncopied\n", "run.log": "tests/a.py\n", "cleanup.log": ""}
+
+
+def test_outputs_reach_lanes_and_services_exactly(project, reference, busybox):
+    registry(
+        project,
+        reference(busybox),
+        rf"""
+        [packages.tool]
+        matrix.v = ["1", "2"]
+        build = 'echo "tool $MATRIX_V" > "$PACKAGE_OUT/name"'
+        [lanes.make]
+        extends = "t"
+        prepare = 'echo prepared > "$LANE_OUTPUT/early"'
+        run = '''
+        cd "$LANE_OUTPUT"; mkdir -m 750 empty; printf 'a\0b' > data; chmod 660 data
+        ln data twin; ln -s /etc/passwd link
+        '''
+        [lanes.bare]
+        extends = "t"
+        run = 'echo bare > "$LANE_OUTPUT/index.html"'
+        [lanes.use]
+        extends = "t"
+        user = "1000"
+        needs = ["make"]
+        services.web.image = "{reference(busybox)}"
+        services.web.needs = ["bare", "tool-2"]
+        services.web.command = '''sh -c 'cat "$LANE_PACKAGE_TOOL/name"; exec httpd -f -p 8080 -h "$LANE_INPUT_BARE"' '''
+        services.web.ready.port = 8080
+        run = '''
+        cd "$LANE_INPUT_MAKE"; stat -c '%n %a' empty data; cmp data twin; wc -c < data
+        readlink link; cat early; wget -qO- web:8080; ls /lane/inputs; test ! -e /lane/packages
+        '''
+        """,
+    )
+    project.run("run", "use")
+    expected = ["empty 750", "data 660", "3", "/etc/passwd", "prepared", "bare", "make"]
+    assert project.log("use").splitlines() == expected
+    assert "tool 2" in (project.artifacts("use") / "web.log").read_text()
+
+
+def test_a_providers_folder_is_copied_and_masked(project, reference, busybox):
+    check_login_folder(project, f'image = "{reference(busybox)}"')
+
+
+def test_measurements_come_out_of_a_container(project, reference, busybox):
+    project.registry(f"""
+        lanes.a = {{ image = "{reference(busybox)}", run = 'echo boot 12.5 ms >> "$LANE_MEASUREMENTS"' }}
+    """)
+    project.run("all")
+    assert project.lanes()["a"]["attempts"][0]["measurements"] == [
+        {"name": "boot", "value": 12.5, "unit": "ms"}
+    ]

@@ -234,12 +234,12 @@ def restart_api():
 
 @pytest.mark.alone
 def test_a_watch_that_has_expired_learns_what_it_missed(restart_api, namespace, monkeypatch):
-    from dockerlanes.cluster.api import Api
-    from dockerlanes.cluster.watch import Sighting, Watch
+    from dockerlanes.clients.kubernetes.api import Api
+    from dockerlanes.clients.kubernetes.watch import PodState, Watch
 
     async def resume():
         watch = Watch(await Api.connect(None, None, 60), "dockerlanes.job")
-        missed = watch.sightings["job"] = Sighting()
+        missed = watch.pods_by_job["job"] = PodState()
         missed.see({"metadata": {"uid": "deleted meanwhile"}})
         watch._version = "1"
         async with anyio.create_task_group() as tasks:
@@ -307,12 +307,24 @@ def start_sleeper(project, image, settings=""):
     return process
 
 
-def test_the_watchdog_clears_the_cluster_after_sigkill(project, namespace, image):
-    process = start_sleeper(project, image)
+def test_the_watchdog_keeps_the_artifacts_and_clears_the_cluster_after_sigkill(project, namespace, image):
+    os.utime(project.write("out/old"), (1, 1))
+    project.registry(f"""
+        [lanes.a]
+        image = "{image}"
+        copy = ["out"]
+        artifacts = "out/*"
+        secrets = ["API_TOKEN"]
+        run = 'echo "is $API_TOKEN" > "$LANE_ARTIFACTS/own"; echo new > out/new; echo began; sleep 600'
+    """)
+    process = project.start("all", env={"API_TOKEN": "made-up-value-1"})
+    project.await_log("a", "began")
     os.kill(process.pid, signal.SIGKILL)
     process.communicate()
     until(lambda: not list(project.store.glob(".live/*")))
     assert not namespace.left()
+    kept = {file.name: file.read_text() for file in project.artifacts("a").rglob("*") if file.is_file()}
+    assert kept == {"own": "is ***\n", "new": "new\n"}
 
 
 def test_clean_clears_the_cluster_though_the_results_are_gone(project, namespace, image):
@@ -377,3 +389,17 @@ def test_sixty_lanes_run_at_once_on_one_watch(project, namespace, image):
     process.send_signal(signal.SIGINT)
     project.finish(process, 130)
     assert list(project.outcomes().values()) == ["cancelled"] * 60
+
+
+def test_a_pod_requests_what_its_lane_was_measured_to_use(project, namespace, image):
+    project.registry(f'lanes.a = {{ image = "{image}", memory = "64m", run = "echo up; {WAIT_FOR_GO}" }}')
+    cost = {"containerCpus": 0.03, "containerMemoryBytes": 1 << 20}
+    entry = {"status": 0, "durationSeconds": 5, "cost": cost}
+    timings = project.write(project.store / "lane-timings.json", json.dumps({"lanes": {"a": entry}}))
+    run = project.start("all")
+    project.await_log("a", "up")
+    (pod,) = namespace.get("pods")
+    namespace.touch("a", "/tmp/go")
+    project.finish(run)
+    assert pod["spec"]["containers"][0]["resources"]["requests"] == {"cpu": "30m", "memory": "67108864"}
+    assert json.loads(timings.read_text())["lanes"]["a"]["cost"] == cost

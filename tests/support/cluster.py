@@ -27,7 +27,9 @@ def kubectl(*arguments, text=None):
 
 
 def documented_role():
-    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL)
+    blocks = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/how-to/run-on-kubernetes.md").read_text(), re.DOTALL
+    )
     return next(each for each in map(yaml.safe_load, blocks) if each.get("kind") == "Role")
 
 

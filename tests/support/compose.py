@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from support.project import docker
+from support.project import docker, docker_images
 
 # The keys of a service that only stays up, and takes none of the engine's few networks.
 SLEEPER = "command: sleep 300, network_mode: none, init: true"
@@ -36,5 +36,5 @@ def project_resources(name):
 
 
 def project_images(names):
-    repositories = docker("images", "--format", "{{.Repository}}").split()
+    repositories = docker_images("--format", "{{.Repository}}").split()
     return [each for each in repositories if each.startswith(tuple(f"{name}-" for name in names))]

@@ -43,15 +43,23 @@ def serving(command, log, ready):
 
 
 @contextmanager
-def sshd(folder):
-    """Yields its address, and variables under which ssh has the key. It keeps sshd's default limits."""
+def sshd(folder, variables=None):
+    """Yields its address, and variables under which ssh has the key. It keeps sshd's default limits.
+
+    Its sessions get `variables`, by default those that lead to the engine.
+    """
     port = free_port()
+    variables = variables or {
+        "DOCKER_HOST": f"unix://{engine_socket()}",
+        "PATH": f"{Path(program('docker')).parent}:/usr/bin:/bin",
+    }
+    assignments = " ".join(f'"{name}={value}"' for name, value in variables.items())
     for key in ("host", "user"):
         subprocess.run([program("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f", folder / key], check=True)
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
         "PidFile none\nStrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nUsePAM yes\n"
-        f"SetEnv DOCKER_HOST=unix://{engine_socket()} PATH={Path(program('docker')).parent}:/usr/bin:/bin\n"
+        f"SetEnv {assignments}\n"
     )
     (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
     (folder / "ssh_config").write_text(
@@ -83,7 +91,8 @@ def make_certificates(folder):
     ]
     leaf = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
     for name, key, more in (
-        ("ca", "ca.key", ["-addext", "keyUsage=keyCertSign"]),
+        # As in Docker's guide, it has no key usage.
+        ("ca", "ca.key", []),
         ("server", "server.key", [*leaf, "-addext", "subjectAltName=IP:127.0.0.1"]),
         ("cert", "key.pem", leaf),
     ):

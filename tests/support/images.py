@@ -7,13 +7,17 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 
 from filelock import FileLock
 
 BASE_IMAGE_SCRIPT = Path(__file__).parents[2] / "scripts/base-image.sh"
 SERVERS = Path(__file__).parent / "servers"
+MARIADB = Path(__file__).parent / "mariadb"
+PYTHON_SCRIPT = Path(__file__).parent / "small-python.sh"
 OFFICIAL_BUSYBOX = "busybox:1.37-musl"
 PASSWD = "root:x:0:0:root:/root:/bin/sh\napp:x:1000:1000:app:/home/app:/bin/sh\n"
 GROUP = "root:x:0:\napp:x:1000:\n"
@@ -55,6 +59,30 @@ def debian():
 
 
 @cache
+def python():
+    """Python with pip, pytest and psycopg, for builds with no network.
+
+    It has few other files, since on slow storage drivers each step of a build reads them all.
+    """
+    names = ("pip", "pytest", "pluggy", "iniconfig", "packaging", "pygments", "psycopg", "typing_extensions")
+    files = [file for name in names for file in sorted(distribution(name).files)]
+    entries = [
+        _file(f"packages/{file}", file.locate().read_bytes())
+        for file in files
+        if file.parts[0] != ".." and file.suffix != ".pyc" and file.name != "RECORD"
+    ]
+    entries += [_file("busybox", _static_busybox()[0], 0o755), _file("pack.sh", PYTHON_SCRIPT.read_bytes())]
+    archive, base = _archive(entries), _servers()
+
+    def make(tag):
+        unpack = "mkdir /parts && cd /parts && tar -x && bash pack.sh"
+        layer = _run("docker", "run", "--rm", "-i", "--network=none", base, "sh", "-c", unpack, input=archive)
+        _run("docker", "import", "--change=ENV PATH=/usr/local/bin:/usr/bin:/bin", "-", tag, input=layer)
+
+    return _once("python", archive + base.encode(), make)
+
+
+@cache
 def postgres():
     """PostgreSQL on 5432. Like the official image, it needs POSTGRES_PASSWORD and has a volume."""
     return _server(
@@ -73,6 +101,13 @@ def redis():
     return _server("redis", 'CMD ["redis-server"]', "WORKDIR /data", "VOLUME /data", "EXPOSE 6379")
 
 
+@cache
+def mariadb():
+    """MariaDB on 3306, where root has the password `test`. Its volume starts with a database named `shipped`."""
+    changes = ('CMD ["mariadbd"]', "VOLUME /var/lib/mysql", "EXPOSE 3306")
+    return _set_up("mariadb", _mariadb_base(), MARIADB, "SIGTERM", changes)
+
+
 def _debian_with(name, *packages):
     return _once(
         name,
@@ -81,21 +116,34 @@ def _debian_with(name, *packages):
     )
 
 
+def _servers():
+    return _debian_with("servers", "postgresql", "redis-server")
+
+
+def _mariadb_base():
+    return _debian_with("mariadb-base", "mariadb-server")
+
+
 def _server(name, *changes):
+    # SIGTERM would make PostgreSQL wait for its clients.
+    return _set_up(name, _servers(), SERVERS, "SIGINT", changes)
+
+
+def _set_up(name, base, folder, stop_signal, changes):
     """One commit, not a Dockerfile: each step of a build costs seconds on slow storage drivers."""
-    base = _debian_with("servers", "postgresql", "redis-server")
 
     def make(tag):
-        # SIGTERM would make PostgreSQL wait for its clients.
-        container = _run("docker", "create", "--stop-signal=SIGINT", base, "/servers/setup.sh").strip()
+        container = _run(
+            "docker", "create", f"--stop-signal={stop_signal}", base, "/servers/setup.sh"
+        ).strip()
         try:
-            _run("docker", "cp", SERVERS, container + b":/servers")
+            _run("docker", "cp", folder, container + b":/servers")
             _run("docker", "start", "--attach", container)
             _run("docker", "commit", *_change_flags(changes), container, tag)
         finally:
             _run("docker", "rm", "--force", container)
 
-    scripts = [path.read_bytes() for path in sorted(SERVERS.iterdir())]
+    scripts = [path.read_bytes() for path in sorted(folder.iterdir())]
     return _once(name, repr((base, scripts, changes)).encode(), make)
 
 
@@ -128,12 +176,16 @@ def _static_busybox():
     return _run(*official, "cat", "/bin/busybox"), _run(*official, "busybox", "--list").decode().split()
 
 
-def _imported(name, entries, *changes):
+def _archive(entries):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for entry, content in entries:
             archive.addfile(entry, io.BytesIO(content))
-    layer = buffer.getvalue()
+    return buffer.getvalue()
+
+
+def _imported(name, entries, *changes):
+    layer = _archive(entries)
     return _once(
         name,
         layer + repr(changes).encode(),
@@ -157,3 +209,13 @@ def _link(path, target):
     entry = tarfile.TarInfo(path)
     entry.type, entry.linkname = tarfile.SYMTYPE, target
     return entry, b""
+
+
+if __name__ == "__main__":
+    # Makes the slow images and prints their tags, Debian's first, so that CI can copy them to another engine.
+    with ThreadPoolExecutor() as pool:
+        print(
+            *pool.map(
+                lambda make: make(), [debian, _servers, _mariadb_base, mariadb, postgres, redis, python]
+            )
+        )

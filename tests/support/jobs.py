@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from dockerlanes.dispatch.jobs import BUILD_SLOTS, LANE_SLOTS, TAIL_SLOTS, WEIGHT_POOL, Job
+from dockerlanes.model.jobs import BUILD_SLOTS, LANE_SLOTS, TAIL_SLOTS, WEIGHT_POOL, Job
 
 WORKLOADS = Path(__file__).parents[3] / "shared" / "workloads"
 
@@ -29,7 +29,7 @@ def lanes(count, seconds=1.0, prefix="lane", **fields):
 
 def exclusive(job, limits):
     whole = {pool: limits[pool] for pool in (LANE_SLOTS, BUILD_SLOTS)}
-    return replace(job, claims=tuple({**dict(job.claims), **whole}.items()))
+    return replace(job, claims=tuple({**dict(job.claims), **whole}.items()), exclusive=True)
 
 
 def clamped(job, limits):
@@ -37,7 +37,9 @@ def clamped(job, limits):
 
 
 def build(name, seconds=1.0, needs=()):
-    return Job(name, ((BUILD_SLOTS, 1),), seconds, None, needs)
+    return Job(
+        name, ((BUILD_SLOTS, 1),), seconds, needs=needs, kind="image", subject=name.removeprefix("image:")
+    )
 
 
 def names(jobs):
@@ -52,16 +54,16 @@ def random_suite(seed, most_lanes=30):
     limits |= {pool: rng.randint(1, 6) for pool in (WEIGHT_POOL, TAIL_SLOTS, BUILD_SLOTS)}
     builds = []
 
-    def some(items):
+    def name_list(items):
         return tuple(item for item in items if rng.random() < 0.25)
 
     for index in range(rng.randint(0, 4)):
-        builds.append(build(f"image:{index}", rng.uniform(0.1, 5), some(names(builds))))
+        builds.append(build(f"image:{index}", rng.uniform(0.1, 5), name_list(names(builds))))
     jobs = []
     for index in range(rng.randint(1, most_lanes)):
         stage = rng.choices(["main", "tail", "final"], [8, 2, 1])[0]
-        job = lane(f"lane-{index}", rng.uniform(0.1, 9), rng.choice([1, 1, 2, 3, 7]), some(pools), stage)
-        job = replace(clamped(job, limits), needs=some(names(builds)), urgent=rng.random() < 0.05)
+        job = lane(f"lane-{index}", rng.uniform(0.1, 9), rng.choice([1, 1, 2, 3, 7]), name_list(pools), stage)
+        job = replace(clamped(job, limits), needs=name_list(names(builds)), urgent=rng.random() < 0.05)
         jobs.append(exclusive(job, limits) if rng.random() < 0.05 else job)
     needed = {need for job in jobs for need in job.needs}
     for job in reversed(builds):

@@ -1,6 +1,7 @@
 """Looks at the processes and files that a project's runs have going."""
 
 import json
+import subprocess
 
 import psutil
 
@@ -18,7 +19,7 @@ def processes(project):
 
 
 def watchdogs_of(project):
-    wanted = {"dockerlanes.execution.watchdog", str(project.root)}
+    wanted = {"dockerlanes.cleanup.watchdog", str(project.root)}
     return [each for each in psutil.process_iter(["cmdline"]) if wanted <= set(each.info["cmdline"] or ())]
 
 
@@ -51,6 +52,7 @@ def await_files(project, *names):
 
 def peak_megabytes(project, run, code=0):
     """Finishes a run that prints to no pipe, and returns the most memory that the scheduler itself held."""
+    assert isinstance(run, subprocess.Popen), "start it with fresh=True"
     peak = 0
 
     def ended():

@@ -8,7 +8,12 @@ import textwrap
 import time
 from dataclasses import dataclass
 
-from dockerlanes.store.claims import checkout, machine
+from tenacity import retry, stop_after_attempt, wait_fixed
+
+from dockerlanes.registry.files import locate
+from dockerlanes.registry.loading import load
+from dockerlanes.store.run_lock import checkout, machine
+from support.fork_server import Forked, can_fork
 
 COMMAND = [sys.executable, "-m", "dockerlanes"]
 
@@ -24,6 +29,12 @@ def until(condition, seconds=90):
 
 def docker(*arguments):
     return subprocess.run(["docker", *arguments], check=True, capture_output=True, text=True).stdout.strip()
+
+
+# The containerd store fails a listing while another test removes an image.
+@retry(stop=stop_after_attempt(10), wait=wait_fixed(0.1), reraise=True)
+def docker_images(*arguments):
+    return docker("images", *arguments)
 
 
 @dataclass
@@ -46,6 +57,10 @@ class Project:
             for name, value in os.environ.items()
             if name != "CI" and not name.startswith(("DOCKERLANES_", "GITHUB_"))
         }
+        # Tests run side by side, and must not wait for each other's lanes.
+        self.env["DOCKERLANES_LEDGER_DIR"] = str(self.root.with_name(f".{self.root.name}-ledger"))
+        # Tests share a loaded machine, and many need their lanes to overlap.
+        self.env |= {"DOCKERLANES_MACHINE_CPU_LIMIT": "off", "DOCKERLANES_MACHINE_MEMORY_LIMIT": "off"}
         self._started = []
         self.root.mkdir(parents=True, exist_ok=True)
 
@@ -60,6 +75,9 @@ class Project:
     def registry(self, text):
         return self.write("scenarios/lanes.toml", text)
 
+    def load(self):
+        return load(locate(self.root / "scenarios"), {})
+
     def git(self, *arguments):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
         done = subprocess.run(
@@ -72,19 +90,17 @@ class Project:
         self.git("add", "-A")
         self.git("commit", "-qm", "change", "--allow-empty")
 
-    def start(self, *arguments, env=None, **options):
-        defaults = {
-            "cwd": self.root,
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.PIPE,
-            "errors": "replace",
-        }
-        process = subprocess.Popen(
-            [*COMMAND, *map(str, arguments)],
-            env=self.env | (env or {}),
-            stdin=subprocess.DEVNULL,
-            **defaults | options,
-        )
+    def start(self, *arguments, env=None, fresh=False, **options):
+        """Start a command. With `fresh`, in a new interpreter: for tests of start-up, imports or memory."""
+        arguments, env = list(map(str, arguments)), self.env | (env or {})
+        options = {"cwd": self.root, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        if not fresh and can_fork(env, options):
+            process = Forked(arguments, env=env, **options)
+        else:
+            command = [*COMMAND, *arguments]
+            process = subprocess.Popen(
+                command, env=env, stdin=subprocess.DEVNULL, errors="replace", **options
+            )
         self._started.append(process)
         return process
 
@@ -140,8 +156,10 @@ class Project:
         return found
 
     def image_tags(self):
-        reference = f"reference=dockerlanes-{checkout(self.root)}/*"
-        return docker("images", "--filter", reference, "--format", "{{.Repository}}:{{.Tag}}").split()
+        prefix = f"dockerlanes-{checkout(self.root)}/"
+        tags = docker_images("--filter", f"reference={prefix}*", "--format", "{{.Repository}}:{{.Tag}}")
+        # Podman also lists the other tags of these images.
+        return [tag for tag in tags.split() if prefix in tag]
 
     def close(self, *, used_docker):
         """Removes what the test made, and fails if a run left anything."""

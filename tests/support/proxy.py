@@ -1,5 +1,6 @@
 """A unix socket in front of the real engine, which spoils the requests that a test names."""
 
+import json
 import math
 import os
 import random
@@ -8,17 +9,20 @@ import shutil
 import socket
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cache
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
-from dockerlanes.engine.endpoint import find_endpoint
+from dockerlanes.clients.docker.endpoint import find_endpoint
 
 KINDS = ("drop", "error", "slow", "hang", "mute", "cut")
 _REQUEST = re.compile(rb"(GET|HEAD|POST|PUT|DELETE) (/\S*) HTTP/1\.1\r\n")
 _ERROR = (
-    b"HTTP/1.1 500 Internal Server Error\r\nContent-Type: application/json\r\nConnection: close\r\n"
+    b"HTTP/1.1 %d Error\r\nContent-Type: application/json\r\nConnection: close\r\n"
     b'Content-Length: 27\r\n\r\n{"message":"made-up fault"}'
 )
 
@@ -26,14 +30,14 @@ _ERROR = (
 @cache
 def engine_socket():
     """The path of the engine's socket, or None where it is not reached by one."""
-    scheme, _, path = (find_endpoint().get("base_url") or "unix:///var/run/docker.sock").partition("://")
+    scheme, _, path = (find_endpoint()[0] or "unix:///var/run/docker.sock").partition("://")
     return path if scheme.endswith("unix") else None
 
 
 @dataclass
 class Fault:
     """
-    drop: the connection closes.              error: the answer is 500.
+    drop: the connection closes.              error: the answer is `status`.
     hang: nothing happens.                    slow: the engine gets it late, even if the client has left.
     mute: it happens, and no answer comes.    cut: it happens, and the answer ends after `size` bytes.
     """
@@ -44,10 +48,12 @@ class Fault:
     times: float = 1
     seconds: float = 0.3
     size: int = 0
+    status: int = 500
     chance: float = 1
     hits: int = 0
     # Ends the delay of a slow one early.
     released: threading.Event = field(default_factory=threading.Event)
+    edit: Callable | None = None
 
 
 class Proxy:
@@ -77,6 +83,10 @@ class Proxy:
 
     def always(self, kind, request="", **details):
         return self.spoil(kind, request, times=math.inf, **details)
+
+    def rewrite(self, request, edit):
+        """Passes the JSON answers to these GET requests through `edit(answer, query)`, to imitate another engine."""
+        self._faults.append(Fault("rewrite", f"^GET .*{request}", times=math.inf, edit=edit))
 
     def go_down(self):
         """Connections break, and new ones are refused."""
@@ -121,15 +131,35 @@ class Proxy:
                         current[0] = self._fault_for(b" ".join(line.groups()).decode())
                         current[0].released.wait(current[0].seconds if current[0].kind == "slow" else 0)
                     if current[0].kind == "error":
-                        client.sendall(_ERROR)
+                        client.sendall(_ERROR % current[0].status)
+                    if current[0].kind == "rewrite":
+                        client.sendall(_rewritten(line[2].decode(), current[0].edit))
+                        continue
                     if current[0].kind in ("drop", "error"):
                         break
                     if current[0].kind != "hang":
                         engine.sendall(chunk)
+                # Docker 28 cancels a request whose connection closes, and a late one is meant to land.
+                if current[0].released.is_set():
+                    answering.join(10)
                 # A client that only closed its writing half still reads its answer.
                 engine.shutdown(socket.SHUT_WR)
             answering.join()
         self._sockets.discard(client)
+
+
+def _rewritten(target, edit):
+    with closing(HTTPConnection("engine")) as connection:
+        connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.connect(engine_socket())
+        connection.request("GET", target)
+        response = connection.getresponse()
+        answer = json.load(response)
+    if response.status == 200:
+        answer = edit(answer, dict(parse_qsl(urlsplit(target).query)))
+    body = json.dumps(answer).encode()
+    head = f"HTTP/1.1 {response.status} -\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    return head.encode() + body
 
 
 def _answer(engine, client, current):

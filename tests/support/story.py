@@ -2,10 +2,10 @@
 
 from datetime import timedelta
 
-from dockerlanes.dispatch.jobs import Job
-from dockerlanes.store import events
-from dockerlanes.store.record import Record
-from dockerlanes.store.results import Absence, AttemptResult, Phase, RerunOptions, Source, now
+from dockerlanes.model import events
+from dockerlanes.model.jobs import Job
+from dockerlanes.model.results import AttemptResult, OmittedLane, Phase, RerunOptions, Source, now
+from dockerlanes.store.record import RunRecord
 
 HOSTILE = (
     "\x1b[31mred\x1b[0m \x00\x0b\uffff <script>alert(1)</script> ]]> &amp; [bold]x[/nope] ````\n"
@@ -14,19 +14,17 @@ HOSTILE = (
 
 
 class Story:
-    """Also the view that a display asks for what the record does not know."""
-
     def __init__(self, folder, lanes, *, jobs=None, limits=None, skipped=(), began=None):
         self.folder = folder
-        self.in_use, self.lines, self.next_jobs = {}, {}, []
+        self.lines = {}
         self.display = None
-        self.record = Record(
+        self.record = RunRecord(
             events.RunStarted(
                 at=began or now(),
                 run_id="20270102T100043Z-7f3a",
                 folder=str(folder),
                 lanes=[events.SelectedLane(name=name, command="true") for name in lanes],
-                skipped=[Absence(name=name, reason="live mode is skip") for name in skipped],
+                skipped=[OmittedLane(name=name, reason="live mode is skip") for name in skipped],
                 jobs=jobs or [Job(name, (("docker", 1),), 60, "main") for name in lanes],
                 limits=limits or {"docker": 2},
                 estimate_seconds=60,
@@ -37,9 +35,6 @@ class Story:
                 github={},
             )
         )
-
-    def blocked(self, count):
-        return self.next_jobs[:count]
 
     def last_line(self, lane):
         return self.lines.get(lane, "")
@@ -54,6 +49,12 @@ class Story:
         self.record.apply(event)
         if self.display:
             self.display.show(event)
+
+    def take_pools(self, job, seconds=0):
+        self.tell(events.PoolsTaken(at=self.at(seconds), job=job))
+
+    def free_pools(self, job, seconds=0):
+        self.tell(events.PoolsFreed(at=self.at(seconds), job=job))
 
     def start(self, lane, began=0, attempt=1):
         self.tell(events.AttemptStarted(at=self.at(began), lane=lane, attempt=attempt))

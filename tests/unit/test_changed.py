@@ -1,10 +1,13 @@
+from functools import partial
+
 import pytest
 
-from dockerlanes.errors import InputError
-from dockerlanes.planning.changes import changed_lanes
+from dockerlanes.inputs.checkout import read_source
 from dockerlanes.registry.files import locate
 from dockerlanes.registry.loading import load
-from dockerlanes.store.source import read_source
+from dockerlanes.reuse.onbuild import inherits_onbuild
+from dockerlanes.selection.by_change import changed_lanes
+from dockerlanes.util.errors import InputError
 
 REGISTRY = """
     [packages.app]
@@ -51,7 +54,8 @@ def app(make_project):
 def changed(project, ref="main"):
     location = locate(project.root / "scenarios")
     registry = load(location, {})
-    return changed_lanes(registry, location, {}, list(registry.lanes.values()), ref)
+    onbuild = partial(inherits_onbuild, registry, 1)
+    return changed_lanes(registry, location, {}, list(registry.lanes.values()), ref, inherits_onbuild=onbuild)
 
 
 def test_a_file_picks_just_the_lanes_that_read_it(app):
@@ -77,6 +81,51 @@ def test_a_file_picks_just_the_lanes_that_read_it(app):
         assert " ".join(reasons) == lanes, path
         assert all(path in reason for reason in reasons.values())
         app.git("stash", "-qu")
+
+
+@pytest.mark.parametrize(
+    ("dockerfile", "keys", "picking"),
+    [
+        ("FROM python:3\nCOPY deps.txt conf/*.ini /", "", "deps.txt conf/a.ini .dockerignore"),
+        ("FROM python:3\nCOPY . /", "", "deps.txt conf/a.ini app.py .venv/x .dockerignore"),
+        ("FROM python:3\nCOPY linked /", "", "deps.txt conf/a.ini app.py .venv/x .dockerignore"),
+        ("FROM python:3\nCOPY .venv/x /", "", ".venv/x .dockerignore"),
+        ("FROM python:3-onbuild", "", "deps.txt conf/a.ini app.py .venv/x .dockerignore"),
+        ("ARG PLAIN_IMAGE\nFROM $PLAIN_IMAGE", "needs = ['plain']", ".dockerignore"),
+        (
+            "ARG COPYING_IMAGE\nFROM $COPYING_IMAGE",
+            "needs = ['copying']",
+            "deps.txt conf/a.ini app.py .venv/x .dockerignore",
+        ),
+        (
+            "ARG B=python\nFROM $B",
+            "build-flags = ['--build-arg', 'B']",
+            "deps.txt conf/a.ini app.py .venv/x .dockerignore",
+        ),
+    ],
+)
+def test_a_context_counts_by_what_the_build_can_read(project, dockerfile, keys, picking):
+    project.registry(f"""
+        lanes.a = {{ image = "app", run = "true" }}
+        images.plain.context = "plain"
+        images.copying.context = "copying"
+        [images.app]
+        context = "."
+        {keys}
+    """)
+    project.write("Dockerfile", dockerfile)
+    project.write("plain/Dockerfile", "FROM python:3")
+    project.write("copying/Dockerfile", "FROM python:3\nONBUILD COPY . /")
+    project.write(".gitignore", ".venv")
+    project.write(".dockerignore", "docs")
+    (project.root / "linked").symlink_to("app.py")
+    project.commit()
+    picked = []
+    for path in ("deps.txt", "conf/a.ini", "app.py", "docs/a.md", ".venv/x", ".dockerignore"):
+        project.write(path, "2")
+        picked += [path] * len(changed(project))
+        project.git("stash", "-qa")
+    assert " ".join(picked) == picking
 
 
 def test_definitions_are_compared_by_meaning(app):
@@ -122,9 +171,9 @@ def test_what_is_unknown_is_picked(project):
     assert list(changed(project)) == ["host", "made", "prepared"]
 
 
-@pytest.mark.parametrize("ref", ["", "nowhere", "--all"])
-def test_an_unknown_ref_is_an_error(app, ref):
-    with pytest.raises(InputError, match="git does not know"):
+@pytest.mark.parametrize(("ref", "advice"), [("", "a branch"), ("nowhere", "fetch"), ("--all", "a branch")])
+def test_an_unknown_ref_is_an_error(app, ref, advice):
+    with pytest.raises(InputError, match=f"git does not know.*{advice}"):
         changed(app, ref)
 
 
@@ -158,3 +207,62 @@ def test_what_a_compose_file_reads_picks_its_lane(project, path):
     project.commit()
     project.write(path)
     assert changed(project) == ({} if path == "README" else {"a": f"{path} changed (compose)"})
+
+
+@pytest.mark.parametrize(
+    ("keys", "picked"),
+    [
+        ('lanes.a = { extends = "t", copy = ["dist"] }', True),
+        ('lanes.a = { extends = "t", copy = ["not-built-yet/*.js"] }', True),
+        ('lanes.a = { extends = "t", copy = ["web/*.gen"] }', True),
+        ('lanes.a = { extends = "t", copy = [".", "web/*"] }', False),
+        ('lanes.a = { extends = "t", mounts = ["./web:/web"] }', True),
+        ('lanes.a = { extends = "t", mounts = ["./src:/src"] }', False),
+        ('lanes.a = { extends = "t", mounts = ["/opt:/opt"] }', True),
+        ('packages.p = { build = "make", inputs = ["web"] }', True),
+        ('packages.p = { build = "make", inputs = ["web", "!web/*.gen"] }', False),
+        ('packages.p = { build = "make", inputs = ["src"] }', False),
+        ('images.p.context = "web"', True),
+        ('images.p.context = "tidy"', False),
+        ('images.p = { context = "src", build-flags = ["--build-context", "more=dist"] }', True),
+        ('images.p = { context = "src", build-flags = ["--build-context=more=../outside"] }', True),
+    ],
+)
+def test_an_input_that_git_does_not_track_counts_as_changed(project, keys, picked):
+    user = "" if keys.startswith("lanes") else 'lanes.a = { extends = "t", needs = ["p"] }'
+    project.registry(f'templates.t = {{ run = "true", image = "busybox:1" }}\n{keys}\n{user}')
+    project.write(".gitignore", "dist\nnot-built-yet\n*.gen\n__pycache__")
+    project.write("tidy/.dockerignore", "**/*.gen")
+    for path in ("dist/a", "web/a", "web/b.gen", "src/a", "src/__pycache__/a", "tidy/b.gen"):
+        project.write(path)
+    project.commit()
+    assert bool(changed(project)) == picked
+
+
+def test_an_excluded_file_and_a_supplied_build(app):
+    app.registry(REGISTRY.replace('copy = ["scripts"]', 'copy = ["scripts", "!scripts/*.md"]'))
+    app.git("commit", "-qam", "exclude")
+    app.write("scripts/notes.md")
+    location = locate(app.root / "scenarios")
+    registry = load(location, {})
+    lanes = list(registry.lanes.values())
+    assert list(changed_lanes(registry, location, {}, lanes, "HEAD", supplied={"base"})) == [
+        "bare",
+        "full",
+        "sidecar",
+    ]
+
+
+def test_a_runners_configuration_above_a_host_lanes_files_picks_it(project):
+    project.registry("""
+        lanes.python = { run = "pytest", paths = ["tests"] }
+        lanes.script = { run = "jest", paths = ["web"] }
+        lanes.boxed = { run = "pytest", image = "python", copy = ["tests"] }
+    """)
+    for path in ("tests/test_a.py", "web/a.test.ts", "jest.config.js"):
+        project.write(path)
+    project.commit()
+    project.write("conftest.py")
+    assert list(changed(project)) == ["python"]
+    (project.root / "jest.config.js").unlink()
+    assert list(changed(project)) == ["python", "script"]

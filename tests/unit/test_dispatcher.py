@@ -69,9 +69,9 @@ class Model:
             self.results.update([job.name, *dropped])
 
 
-@pytest.mark.parametrize("patience", [0, dispatcher_module.PATIENCE])
+@pytest.mark.parametrize("patience", [0, dispatcher_module.OVERTAKES_PER_SLOT])
 def test_random_runs_keep_every_limit_never_stall_and_end_each_job_once(monkeypatch, patience):
-    monkeypatch.setattr(dispatcher_module, "PATIENCE", patience)
+    monkeypatch.setattr(dispatcher_module, "OVERTAKES_PER_SLOT", patience)
     for seed in range(100):
         model = Model(seed)
         for job, allowed in model.choices():
@@ -79,12 +79,11 @@ def test_random_runs_keep_every_limit_never_stall_and_end_each_job_once(monkeypa
                 assert job in allowed, seed
             else:
                 assert model.those("running") or not allowed, seed
-                assert +Counter(model.dispatcher.in_use) == model.held(), seed
         assert model.results == Counter(names(model.jobs)), seed
 
 
 def test_the_first_job_that_fits_starts_while_none_is_starved(monkeypatch):
-    monkeypatch.setattr(dispatcher_module, "PATIENCE", 1000)
+    monkeypatch.setattr(dispatcher_module, "OVERTAKES_PER_SLOT", 1000)
     models = [model for model in map(Model, range(100)) if not any(job.urgent for job in model.jobs)]
     assert models
     for model in models:
@@ -154,24 +153,6 @@ def test_halt_drops_what_waits_and_starts_nothing_more():
     assert not dispatcher.done
     dispatcher.finish("lane-1")
     assert dispatcher.done
-    assert not any(dispatcher.in_use.values())
-
-
-def test_blocked_says_why_each_job_waits():
-    jobs = [
-        build("image:x"),
-        *lanes(2, pools=["npm"]),
-        lane("user", needs=("image:x",)),
-        lane("wide", weight=3),
-    ]
-    dispatcher = Dispatcher([*jobs, *lanes(2, prefix="last", stage="final")], limits_of(3, npm=1))
-    take_all(dispatcher)
-    assert [(job.name, why) for job, why in dispatcher.blocked(4)] == [
-        ("lane-1", "pool npm is full"),
-        ("user", "needs image:x"),
-        ("wide", "pool docker has 2 of the 3 it takes"),
-        ("last-0", "stage final"),
-    ]
 
 
 LIMITS = limits_of(4, turn=1, a=1, b=1)

@@ -7,16 +7,19 @@ import termios
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from rich.cells import cell_len
 
-from dockerlanes.dispatch.jobs import Job
+from dockerlanes.model import events
+from dockerlanes.model.jobs import Job
+from dockerlanes.registry.settings import Options
 from dockerlanes.reports import markdown
-from dockerlanes.reports.display import open_display
-from dockerlanes.reports.forecast import Forecast
-from dockerlanes.store import events
-from dockerlanes.text import plain
+from dockerlanes.terminal.dashboard import TimeLeft
+from dockerlanes.terminal.progress import open_display
+from dockerlanes.terminal.waiting import WaitingJobs
+from dockerlanes.util.text import plain
 from support.story import HOSTILE, Story, mixed_story, play_mixed
 
 
@@ -52,8 +55,8 @@ def on_terminal(monkeypatch):
 
 
 def watch(story, **options):
-    options = {"tail_lines": 80, "status_interval": 30, "verbose": False} | options
-    story.display = open_display(story.record, story, **options)
+    options = Options().model_copy(update={"failure_tail_lines": 80, "status_interval": 30} | options)
+    story.display = open_display(story.record, options, story.last_line)
     story.display.show(story.record.start)
     return story.display
 
@@ -111,13 +114,14 @@ def test_a_lane_abandoned_in_its_backoff_shows_its_failure(tmp_path, capfd):
 
 @pytest.mark.parametrize("interval", [30, 0])
 def test_status_names_what_runs_and_what_waits_unless_it_is_off(tmp_path, capfd, interval):
-    story = Story(tmp_path, ["a", "b"])
+    story = Story(tmp_path, ["a", "b"], limits={"docker": 1})
     display = watch(story, status_interval=interval)
+    story.take_pools("a")
     story.start("a")
-    story.lines["a"], story.next_jobs = "\x1b[1mcompiling", [(story.record.start.jobs[1], "npm is full")]
+    story.lines["a"] = "\x1b[1mcompiling"
     display.tick()
     display.close(None)
-    status = r"0/2 ended, 1 running, 1 waiting\n.* a for .* \| compiling\n.* b: npm is full"
+    status = r"0/2 ended, 1 running, 1 waiting\n.* a for .* \| compiling\n.* b: pool docker is full"
     assert bool(re.search(status, capfd.readouterr().err)) == bool(interval)
     assert display.interval > 0
 
@@ -173,14 +177,15 @@ def chatter(folder, status, **streams):
     """A process that streams 20 MB, and says on stdout when its display has closed."""
     script = f"""
 import sys
-from dockerlanes.reports.display import open_display
+from dockerlanes.registry.settings import Options
+from dockerlanes.terminal.progress import open_display
 from support.story import Story
 story = Story({str(folder)!r}, [])
-display = open_display(story.record, story, tail_lines=5, status_interval=30, verbose=True)
+display = open_display(story.record, Options(verbose=True), story.last_line)
 for _ in range(400):
     display.echo("a", b"x" * 50_000 + b"\\n")
-import dockerlanes.reports.outlet as outlet
-outlet._CLOSING_SECONDS = 0.05
+import dockerlanes.terminal.stderr_writer as writer
+writer._CLOSING_SECONDS = 0.05
 display.close(story.finish(status={status!r}))
 print("rich" in sys.modules, flush=True)
 """
@@ -232,31 +237,78 @@ def test_the_dashboard_fits_a_small_terminal(tmp_path, monkeypatch, on_terminal)
     pools = {f"pool-{number}": 4 for number in range(30)}
     jobs = [Job(name, ((f"pool-{number % 30}", 1),), 60, "main") for number, name in enumerate(names)]
     story, frames = Story(tmp_path, names, jobs=jobs, limits=pools), []
-    story.in_use, story.next_jobs = {"pool-29": 4}, [(jobs[-1], "pool-29 is full")]
     story.lines = dict.fromkeys(names, "[/nope] " + "漢字" * 200)
-    monkeypatch.setattr("dockerlanes.reports.outlet.Outlet.set_footer", lambda _, text: frames.append(text))
+    monkeypatch.setattr(
+        "dockerlanes.terminal.stderr_writer.StderrWriter.set_footer", lambda _, text: frames.append(text)
+    )
 
     def play():
         display = watch(story)
-        for name in names[:100]:
+        for name in names[:120]:
+            story.take_pools(name)
             story.start(name)
         story.end("lane-0", "failed")
+        story.free_pools("lane-0")
         display.tick()
         display.close(None)
 
     on_terminal(play)
     frame = plain(frames[0])
     assert len(frame.splitlines()) < 24 and max(map(cell_len, frame.splitlines())) < 80
-    for fact in ("1/500 1 failed", " left", "pool-29 ████ 4/4", "/ 1m00s", "[/nope] 漢", "more running"):
+    for fact in ("1/500 1 failed", " left", "pool-1 ████ 4/4", "/ 1m00s", "[/nope] 漢", "more running"):
         assert fact in frame
-    assert frame.endswith("lane-499: pool-29 is full")
+    assert frame.endswith("lane-122: pool pool-2 is full")
+
+
+def test_the_record_tells_why_each_job_waits(tmp_path):
+    def lane(name, pool="docker", amount=1, stage="main", needs=()):
+        return Job(name, ((pool, amount),), 1, stage, needs)
+
+    builds = [
+        Job("image:x", (), 1, kind="image"),
+        Job("package:broken", (), 1, kind="package"),
+        Job("image:dropped", (), 1, needs=("package:broken",), kind="image"),
+    ]
+    lanes = [
+        *(lane(name, "npm") for name in ("first", "second")),
+        lane("user", needs=("image:x",)),
+        lane("wide", amount=3),
+        *map(lane, ("runs", "small")),
+        *(lane(stage, stage=stage) for stage in ("tail", "final")),
+    ]
+    story = Story(tmp_path, [job.name for job in lanes], jobs=builds + lanes, limits={"docker": 3, "npm": 1})
+    waiting = WaitingJobs(story.record)
+    story.display = SimpleNamespace(show=waiting.apply)
+    story.build("package:broken", "failed")
+    for name in ("image:x", "first", "runs"):
+        story.take_pools(name)
+    assert waiting.first(9) == [
+        ("second", "pool npm is full"),
+        ("user", "needs image:x"),
+        ("wide", "pool docker has 2 of the 3 it takes"),
+        ("small", "room is kept for an earlier job"),
+        ("tail", "stage tail"),
+        ("final", "stage final"),
+    ]
+    story.attempt("first")
+    story.free_pools("first")
+    assert waiting.first(1) == [("second", "about to start")]
+
+
+def test_a_lane_in_its_backoff_waits_for_no_pool(tmp_path, capfd):
+    story = Story(tmp_path, ["a"])
+    display = watch(story)
+    story.attempt("a", "failed", again_in=600)
+    display.tick()
+    display.close(None)
+    assert "next      a: tries again in " in capfd.readouterr().err
 
 
 def test_time_left_follows_the_busiest_pool_and_then_the_last_lane(tmp_path):
-    forecast = Forecast(Story(tmp_path, list("abcd")).record.start)
+    forecast = TimeLeft(Story(tmp_path, list("abcd")).record.start)
     assert forecast.seconds_left({}, halted=False) == 120
-    forecast.strike("a")
-    forecast.strike("b")
+    forecast.remove("a")
+    forecast.remove("b")
     assert forecast.seconds_left({"a": 20, "b": 20}, halted=False) == 100
     assert forecast.seconds_left({"a": 20, "b": 90}, halted=True) == 40
 

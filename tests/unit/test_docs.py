@@ -15,7 +15,11 @@ from dockerlanes.registry.overrides import VARIABLES
 from dockerlanes.registry.problems import keys_of
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def reference(name):
+    return (ROOT / f"docs/reference/{name}.md").read_text()
 
 
 def blocks(language):
@@ -58,8 +62,24 @@ def test_links_lead_somewhere():
 
 
 def test_the_reference_names_every_key_and_variable():
-    registry, commands = ((ROOT / f"docs/{name}.md").read_text() for name in ("registry", "commands"))
+    registry, settings = reference("registry"), reference("settings")
     keys = [key for model in (LaneKeys, Expansion, ImageKeys) for key in keys_of(model)]
     assert [key for key in keys if f"`{key}`" not in registry] == []
     variables = [name for name in VARIABLES.values() if not name.startswith("KUBERNETES_")]
-    assert [name for name in variables if f"`{name}`" not in commands] == []
+    assert [name for name in variables if f"`{name}`" not in settings] == []
+
+
+def test_the_commands_page_lists_every_command():
+    commands = typer.main.get_command(make_app()).commands
+    table = reference("commands").split("\n## ")[0]
+    listed = re.findall(r"(?m)^\| `([a-z]+)", table)
+    assert sorted(listed) == sorted(name for name, command in commands.items() if not command.hidden)
+
+
+def test_an_index_leads_to_every_page():
+    linked = {
+        (index.parent / target).resolve()
+        for index in (ROOT / "README.md", ROOT / "docs/reference/README.md")
+        for target in re.findall(r"\]\(([^)#]+)", index.read_text())
+    }
+    assert [page.name for page in PAGES if page.resolve() not in linked] == []

@@ -2,17 +2,20 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
+import tracemalloc
 
 import pytest
 
-from dockerlanes.execution.evidence import judge as judge_patterns
-from dockerlanes.execution.junit import MAX_REPORT_BYTES
+from dockerlanes.evidence import judge as verdicts
+from dockerlanes.evidence import xml_stream
+from dockerlanes.evidence.judge import judge as judge_patterns
 
 PASS = '<testcase classname="api" name="café"/>'
 
 
-def judge(reports, *rules):
-    return judge_patterns({"*.xml": reports}, *rules)
+def judge(reports, *rules, **options):
+    return judge_patterns({"*.xml": reports}, *rules, **options)
 
 
 @pytest.fixture
@@ -58,18 +61,31 @@ def test_login(who): pass
 def test_gpu(): pytest.skip("needs a GPU")
 @pytest.mark.xfail(reason="known bug")
 def test_bug(): assert 0
+@pytest.mark.xfail(reason="hangs", run=False)
+def test_hang(): pass
 def test_parts(subtests):
     for n in range(2):
         with subtests.test(n=n): pass
 """
     reports = run_pytest(tmp_path, source)
     problem = judge(reports, [], []).problem
-    assert problem == "2 test cases skipped without a match in allow-skips: test_gpu, test_bug"
-    allowed = ["needs a *", "test_it.test_bug"]
+    assert problem == (
+        "2 test cases skipped without a match in allow-skips: test_gpu (needs a GPU), test_hang ([NOTRUN] hangs); "
+        'if that is intended, set allow-skips = ["needs a GPU", "[NOTRUN] hangs"]'
+    )
+    allowed = ["needs a *", "test_it.test_hang"]
     good = judge(reports, ["test_login[a-z]", "test_login[*]", "test_it.test_log*"], allowed)
     assert (good.problem, good.flaky) == (None, None)
-    problem = judge(reports, ["test_gpu", "test_gone"], allowed).problem
-    assert problem == "2 test cases in expect-cases did not pass: test_gpu, test_gone"
+    problem = judge(reports, ["test_gpu", "test_bug", "test_gone"], allowed).problem
+    assert problem == "3 test cases in expect-cases did not pass: test_gpu, test_bug, test_gone"
+    assert (good.cases[2].outcome, good.cases[2].message) == ("skipped", "expected failure: known bug")
+
+
+def test_a_pytest_run_that_exits_early_does_not_pass_on_its_first_tests(tmp_path):
+    source = "import pytest\ndef test_a(): pass\ndef test_b(): pytest.exit('no database', returncode=0)"
+    evidence = judge(run_pytest(tmp_path, source), [], ["*"])
+    assert evidence.problem == "JUnit report junit.xml: a test was interrupted before it had a result"
+    assert outcomes(evidence) == [("test_a", "passed")]
 
 
 def test_a_pytest_collection_error_is_a_failure(tmp_path):
@@ -86,7 +102,7 @@ def test_pytest_reruns_are_one_case(tmp_path):
 
 def test_node_files_and_suites_without_tests_are_no_evidence(tmp_path):
     evidence = judge(run_node(tmp_path, "describe('nothing', () => {})"), [], [])
-    assert evidence == ([], "JUnit report junit.xml has no test cases", None)
+    assert evidence[:3] == ([], "JUnit report junit.xml has no test cases", None)
 
 
 def test_node_nested_suites_todos_and_twins(tmp_path):
@@ -138,10 +154,8 @@ def test_every_report_must_be_there_and_readable(report, tmp_path):
     assert judge([], [], []).problem.startswith("no JUnit report *.xml was written")
     assert "e2e.xml" in judge_patterns({"unit.xml": report(PASS), "e2e.xml": []}, [], []).problem
     assert judge([*report(PASS), tmp_path], [], []).problem.endswith("is not a file")
-    (big,) = report(PASS, "big.xml")
-    os.truncate(big, MAX_REPORT_BYTES + 1)
-    evidence = judge([big, *report(PASS)], [], [])
-    assert evidence.problem == "JUnit report big.xml is over the limit of 32 MB"
+    evidence = judge([*report(b"<testsuite>", "cut.xml"), *report(PASS)], [], [])
+    assert evidence.problem.startswith("JUnit report cut.xml is cut short")
     assert outcomes(evidence) == [("café", "passed")]
 
 
@@ -177,3 +191,80 @@ def test_a_skip_does_not_hide_a_failure_of_the_same_name(report):
         judge(report(f'<testsuite name="pytest">{cases}</testsuite>'), [], ["*"]).problem
         == "1 test case failed: a"
     )
+
+
+def test_an_empty_report_needs_a_sibling_of_the_same_glob_with_cases(report):
+    empty, full = report("", "outer.xml"), report(PASS, "inner.xml")
+    assert judge(empty + full, [], []).problem is None
+    assert "outer.xml has no test cases" in judge_patterns({"a": full, "b": empty}, [], []).problem
+    assert "counts failures" in judge(report(b'<testsuite errors="1"/>') + full, [], []).problem
+
+
+def test_a_part_of_a_split_may_hold_only_allowed_skips(report):
+    reports = report('<testcase name="a"><skipped/></testcase>')
+    assert judge(reports, ["b"], ["a"], require_expected=False).problem is None
+    assert "skipped" in judge(reports, ["b"], [], require_expected=False).problem
+
+
+def test_a_pattern_with_an_exclamation_mark_leaves_cases_out(report):
+    reports = report(PASS + '<testcase name="pay"><skipped message="slow"/></testcase>')
+    assert judge(reports, ["*", "!pay"], ["*", "!login"]).problem is None
+    assert "pay (slow)" in judge(reports, [], ["slow", "!pay"]).problem
+    assert judge(reports, ["caf*", "!api.*"], ["*"]).problem.endswith("did not pass: caf*")
+
+
+@pytest.mark.parametrize(
+    "reason",
+    ["", 'say "no" \\ é', "one\n   two [x]", "!{{key}} ${LANE_X}", "long " * 99, "x" * 70 + " hunter2" * 3],
+)
+def test_the_suggested_line_allows_the_skip_and_shows_no_secret(report, reason):
+    reports = report(f'{PASS}<testcase name="t[1]"><skipped>{reason}</skipped></testcase>')
+    problem = judge(reports, [], ["old"], lambda text: text.replace("hunter2", "***")).problem
+    line = problem.partition(", set ")[2]
+    assert "hun" not in problem
+    assert "{{" not in line
+    allowed = tomllib.loads(" ".join(line.split()))["allow-skips"]
+    assert (allowed[0], len(allowed)) == ("old", 2)
+    assert judge(reports, [], allowed).problem is None
+
+
+def test_a_long_list_of_cases_keeps_the_failed_the_expected_and_a_pass(report, monkeypatch):
+    monkeypatch.setattr(verdicts, "CASE_LIMIT", 3)
+    skips = '<testcase name="s"><skipped/></testcase>' * 4
+    cases = skips + PASS * 4 + '<testcase name="wanted"/>' + '<testcase name="f"><error/></testcase>' * 4
+    kept = [case.name for case in judge(report(cases), ["want*"], []).cases]
+    assert kept == ["café", "wanted", "f", "f", "f", "f"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "<system-out>{}</system-out>",
+        "<system-err><![CDATA[{}]]></system-err>",
+        "<skipped>{}</skipped>",
+        '<skipped message="{}"/>',
+    ],
+)
+def test_a_large_report_is_not_held_in_memory(report, form):
+    reports = report(f'<testcase name="big">{form.format(("x" * 999 + "&") * 8000)}</testcase>{PASS}')
+    tracemalloc.start()
+    try:
+        evidence = judge(reports, ["café"], ["big"])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert evidence.problem is None
+    assert peak < 4_000_000
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_the_result_is_the_same_wherever_a_chunk_ends(report, monkeypatch, encoding):
+    case = (
+        """<testcase name="é>'&amp;&#x41;&#27;& &x;"><failure>a&lt;<![CDATA[&amp; <b c="]] ]]]>&z</failure>"""
+        "</testcase>"
+    )
+    reports = report(f'<?xml version="1.0" encoding="{encoding}"?>{suite(case * 2)}'.encode(encoding))
+    for size in range(100, 330):
+        monkeypatch.setattr(xml_stream, "CHUNK_BYTES", size)
+        found = [(case.name, case.message) for case in judge(reports, [], []).cases]
+        assert found == [("é>'&A\ufffd& &x;", 'a<&amp; <b c="]] ]&z')] * 2

@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from dockerlanes.credentials.broker import Broker, check_url, release_orphans
-from dockerlanes.credentials.leases import Leases
-from dockerlanes.credentials.masking import Masker
-from dockerlanes.errors import SetupError
+from dockerlanes.secrets.broker import Broker, check_url, release_orphans
+from dockerlanes.secrets.leases import Leases
+from dockerlanes.secrets.masking.masker import Masker
+from dockerlanes.util.errors import SetupError
 from support.broker import LoopbackBroker, refusal
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(60)]
@@ -27,14 +27,16 @@ class Run:
         self.leases = Leases("run-1", self.masker, ledger, self.warnings.append)
 
     @asynccontextmanager
-    async def step_aside(self, reason):
+    async def while_waiting(self, reason):
         self.waits.append(reason)
         yield
 
-    def hold(self, step_aside=None, **options):
+    def hold(self, while_waiting=None, **options):
         usual = {"url": self.server.url, "token": self.server.token, "kind": "chat"}
         broker = Broker(**usual | {"fields": {"KEY": "apiKey"}} | options)
-        return self.leases.hold(broker, step_aside=step_aside or self.step_aside, on_lost=self.losses.append)
+        return self.leases.hold(
+            broker, while_waiting=while_waiting or self.while_waiting, on_lost=self.losses.append
+        )
 
     async def use(self, **options):
         async with self.hold(**options) as variables:
@@ -155,14 +157,14 @@ async def test_a_lane_does_not_wait_for_itself_for_ever(server, run):
 
 async def test_a_lease_beats_while_its_lane_waits_for_capacity_and_goes_back_if_that_fails(server, run):
     @asynccontextmanager
-    async def step_aside(_):
+    async def while_waiting(_):
         yield
         await until(lambda: server.bodies("heartbeat"))
         raise LookupError
 
     server.script["acquire"] = [refusal("POOL_EXHAUSTED", retryAfterMs=1)]
     with pytest.raises(LookupError):
-        await run.use(step_aside=step_aside, heartbeat=0.01)
+        await run.use(while_waiting=while_waiting, heartbeat=0.01)
     assert not server.held
 
 
@@ -250,3 +252,49 @@ def test_other_urls_are_refused_unquoted(url):
     with pytest.raises(ValueError, match="broker's URL") as raised:
         check_url(url)
     assert "hunter2" not in str(raised.value)
+
+
+def send_in_chunks(server, chunks, **claimed):
+    length = len("".join(chunks).encode("utf-16", "surrogatepass").decode("utf-16").encode())
+    marker = {"__openclawQaCredentialPayloadChunksV1": True, "chunkCount": len(chunks), "byteLength": length}
+    server.payloads = [marker | claimed]
+    server.script["payload-chunk"] += [(200, {"status": "ok", "data": chunk}) for chunk in chunks]
+
+
+async def test_a_chunked_payload_is_joined_and_masked(server, run):
+    server.script["payload-chunk"] = [(503, b"")]
+    send_in_chunks(server, ['{"name": "é\ud83d', f'\ude00", "apiKey": "{KEY[:9]}', f'{KEY[9:]}"}}'])
+    assert await run.use(fields={"KEY": "apiKey", "NAME": "name"}) == {"KEY": KEY, "NAME": "é😀"}
+    assert run.masker.text(KEY) == "***"
+    (lease,) = server.bodies("release")
+    assert server.bodies("payload-chunk") == [lease | {"index": index} for index in (0, 0, 1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("claimed", "message", "requests"),
+    [
+        ({"chunkCount": 4097}, "chunkCount from 1 to 4,096", 0),
+        ({"chunkCount": "2"}, "chunkCount from 1", 0),
+        ({"byteLength": 64 * 2**20 + 1}, "byteLength from 1 to 67,108,864", 0),
+        ({"byteLength": 5}, "does not have its byteLength", 1),
+        ({"byteLength": 500}, "does not have its byteLength", 2),
+        ({"chunkCount": 3}, "NOT_FOUND", 3),
+        ({}, "is not JSON", 2),
+    ],
+)
+async def test_a_bad_chunked_payload_releases_the_lease(server, run, claimed, message, requests):
+    send_in_chunks(server, [KEY, KEY], **claimed)
+    with pytest.raises(SetupError, match=message) as caught:
+        await run.use()
+    assert KEY not in str(caught.value)
+    assert len(server.bodies("payload-chunk")) == requests
+    assert not server.held
+
+
+async def test_a_large_field_is_refused_as_a_variable_and_otherwise_left_alone(server, run):
+    server.payloads = [{"apiKey": KEY, "archive": (archive := "a1" * 70_000)}]
+    assert await run.use() == {"KEY": KEY}
+    assert run.masker.text(f"{KEY} {archive[:200]}") == f"*** {archive[:200]}"
+    with pytest.raises(SetupError, match="'archive' is over 128 KiB"):
+        await run.use(fields={"ARCHIVE": "archive"})
+    assert not server.held

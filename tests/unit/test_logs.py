@@ -4,10 +4,11 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import anyio
 import pytest
 
-from dockerlanes.credentials.masking import Masker
-from dockerlanes.store.logs import TAIL_BYTES, Output
+from dockerlanes.secrets.masking.log import TAIL_BYTES, MaskedLog
+from dockerlanes.secrets.masking.masker import Masker
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def log(tmp_path):
 
 
 def opened(log, cap=10**6, echo=None):
-    return Output(log, Masker(["secret-value-1"]), cap, lambda error: pytest.fail(str(error)), echo)
+    return MaskedLog(log, Masker(["secret-value-1"]), cap, lambda error: pytest.fail(str(error)), echo)
 
 
 def test_output_is_masked_and_in_the_file_at_once(log):
@@ -43,7 +44,7 @@ def test_the_tail_is_the_end_of_this_attempt(log):
     output = opened(log)
     output.write(b"first sec")
     assert output.tail() == "first sec"
-    output.mark()
+    output.begin_attempt()
     assert output.tail() == ""
     output.write(b"x" * 2 * TAIL_BYTES + b"\n10%\r99%\r\n\n")
     assert (len(output.tail()), output.last_line()) == (TAIL_BYTES, "99%")
@@ -62,7 +63,7 @@ def test_the_last_line_does_not_show_most_of_a_secret(log):
 def test_a_long_log_keeps_its_head_and_tail_and_always_ends_with_the_newest_output(log, size):
     rng = random.Random(size)
     data = bytes(rng.choices(b"0123456789\n", k=size))
-    output = Output(log, Masker(), 1000, pytest.fail)
+    output = MaskedLog(log, Masker(), 1000, pytest.fail)
     sent = 0
     while sent < size:
         chunk = data[sent : sent + rng.choice([1, 70, 2000])]
@@ -78,7 +79,7 @@ def test_a_long_log_keeps_its_head_and_tail_and_always_ends_with_the_newest_outp
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_is_reported_once_and_the_tail_goes_on():
     errors = []
-    output = Output(Path("/dev/full"), Masker(), 4, errors.append)
+    output = MaskedLog(Path("/dev/full"), Masker(), 4, errors.append)
     output.write(b"one\n")
     output.note("two")
     output.write(b"three\n")
@@ -95,3 +96,31 @@ def test_threads_lose_nothing_and_late_output_is_dropped(log):
     output.write(b"999 ***\n")
     output.close()
     assert sorted(map(int, re.findall(r"(\d+) \*\*\*\n", log.read_text()))) == list(range(200))
+
+
+def test_a_large_log_is_cut_in_steps_while_output_goes_on(log):
+    cap, data = 2_000_000, b"".join(b"%07d\n" % number for number in range(900_000))
+    output = MaskedLog(log, Masker(), cap, pytest.fail)
+    for start in range(0, len(data), 50_000):
+        output.write(data[start : start + 50_000])
+        assert log.stat().st_size < 2 * cap
+    anyio.run(output.aclose)
+    notice = b"\n[dockerlanes] 5200000 bytes of output left out\n"
+    assert log.read_bytes() == data[: cap // 2] + notice + data[-cap // 2 :]
+
+
+@pytest.mark.parametrize("secret", ["minted-7f3a91c04be2", "zq"])
+def test_held_output_is_shown_and_stored_without_a_secret_that_was_learned_later(log, secret):
+    masker, echoed = Masker(), []
+    output = MaskedLog(log, masker, 10**7, pytest.fail, echoed.append)
+    text = f"{'.' * 999} {secret}\n" * 900
+    output.pause_echo()
+    output.write(text.encode())
+    assert (echoed, output.last_line()) == ([], "")
+    masker.add(secret)
+    output.mask_again()
+    output.write(b"more\n")
+    anyio.run(output.resume_echo)
+    assert log.read_text() == b"".join(echoed).decode() == text.replace(secret, "***") + "more\n"
+    assert output.last_line() == "more"
+    output.close()

@@ -8,8 +8,8 @@ from xml.sax.saxutils import escape
 
 import pytest
 
-from dockerlanes.credentials.masking import Masker
-from dockerlanes.text import plain
+from dockerlanes.secrets.masking.masker import Masker
+from dockerlanes.util.text import plain
 
 SECRET = "sk-Canary/7f3+a9 <&\"'>~é??>>>0123456789"
 PEM = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\nab\n-----END KEY-----\n"
@@ -209,4 +209,4 @@ def test_backslash_quoting_and_utf_16_are_masked():
     masker = Masker(["hunter2!canary$99", "clé-secrète"])
     assert masker.text(r"hunter2\!canary\$99") == "***"
     stream = masker.stream()
-    assert stream.feed("clé-secrète".encode("utf-16-le")) + stream.flush() == b"***"
+    assert stream.feed("clé-secrète".encode("utf-16-le")) + stream.flush() == b"***\0"

@@ -3,15 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from dockerlanes.planning.merge import merge
-from dockerlanes.planning.rerun import unproven
-from dockerlanes.planning.saved import SavedPlan
-from dockerlanes.reports.merged import gather
-from dockerlanes.store.results import Absence, LaneResult, Phase, Source, Summary
+from dockerlanes.analysis.merge import merge
+from dockerlanes.model.plan_document import PlanDocument
+from dockerlanes.model.results import LaneResult, OmittedLane, Phase, Source, Summary
+from dockerlanes.reports.merged_run import copy_results
+from dockerlanes.selection.latest_results import unproven
 from dockerlanes.store.runs import StoredRun
 
 SOURCE = Source(commit="c1")
-PLAN = SavedPlan(
+PLAN = PlanDocument(
     version=1,
     digest="d",
     source=SOURCE,
@@ -41,7 +41,7 @@ def result(name, word, minute):
 
 def run(minute, lanes, shard=None, folder=None, **fields):
     def absent(kind):
-        return [Absence(name=name, reason=kind) for name, word in lanes.items() if word == kind]
+        return [OmittedLane(name=name, reason=kind) for name, word in lanes.items() if word == kind]
 
     results = [
         result(name, word, minute) for name, word in lanes.items() if word not in ("not-run", "skipped")
@@ -99,7 +99,7 @@ def test_a_lanes_latest_finished_result_counts(history, status):
 def test_a_missing_shard_is_named_and_a_duplicate_does_not_stand_in_for_it():
     summary = verdict(A, run(1, {"a": "passed"}, "1/3"), run(0, {}, "3/3"))
     assert (summary.status, summary.reason) == ("failed", "shard 2/3 is missing")
-    assert summary.not_run == [Absence(name="b", reason="shard 2/3 is missing")]
+    assert summary.not_run == [OmittedLane(name="b", reason="shard 2/3 is missing")]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_no_path_or_link_in_a_downloaded_run_is_followed(tmp_path):
     (download / "lanes").symlink_to(private)
     phases = [Phase(name="image:x", status="passed", log_file=str(private / "key.log"), **span(0))]
     stored = run(0, {"a": "failed", "b": "passed", "../up": "failed"}, folder=download, phases=phases)
-    summary = gather(merge(PLAN, [stored]), target, [])
+    summary = copy_results(merge(PLAN, [stored]), target, [])
     assert [path for path in target.parent.rglob("*") if path != target] == [target / "b.log"]
     assert (summary.lanes[1].log_file, summary.lanes[1].rerun_command) == (
         str(target / "b.log"),

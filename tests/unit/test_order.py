@@ -26,7 +26,7 @@ def test_alike_lanes_go_longest_first_under_auto():
     for seed in range(60):
         ordered, _ = prioritise(*random_suite(seed), "auto")
         previous = {}
-        for job in (job for job in ordered if job.stage):
+        for job in (job for job in ordered if job.is_lane):
             kind = (job.claims, job.needs, job.urgent)
             assert job.estimate <= previous.get(kind, job.estimate), seed
             previous[kind] = job.estimate

@@ -2,13 +2,13 @@ from random import Random
 
 import pytest
 
-from dockerlanes.runners.pods.holder import Report
-from dockerlanes.runners.protocol import Exit
+from dockerlanes.backends.kubernetes.entrypoint import Report
+from dockerlanes.backends.protocol import Exit
 
 pytest.importorskip("kubernetes")
 
-from dockerlanes.cluster import status
-from dockerlanes.cluster.logs import Replay
+from dockerlanes.clients.kubernetes import status
+from dockerlanes.clients.kubernetes.logs import Replay
 
 
 def pieces(rng, data):
@@ -52,13 +52,13 @@ def test_the_report_of_the_exit_is_found_however_it_is_cut(seed):
     written, ends = [], []
     report = Report(written.append, ends.append)
     output = b"a@b\n@0123 0 0\nno newline @"
-    for piece in pieces(Random(seed), output + f"{report.mark} 137 1\r\n".encode() * 2):
+    for piece in pieces(Random(seed), output + f"{report.sentinel} 137 1\r\n".encode() * 2):
         report.feed(piece)
     assert (b"".join(written), ends) == (output, [Exit(137, out_of_memory=True)])
 
 
 @pytest.mark.parametrize(
-    ("problem", "preemption", "crowded"),
+    ("problem", "preemption", "cluster_full"),
     [
         ("1 Insufficient cpu", "1 No preemption victims found for incoming pod", True),
         ("1 Too many pods", "1 No preemption victims found for incoming pod", True),
@@ -66,7 +66,10 @@ def test_the_report_of_the_exit_is_found_however_it_is_cut(seed):
         ("1 node(s) had untolerated taint", "1 Preemption is not helpful for scheduling", False),
     ],
 )
-def test_only_a_pod_that_would_fit_an_empty_node_waits_for_room(problem, preemption, crowded):
+def test_only_a_pod_that_would_fit_an_empty_node_waits_for_room(problem, preemption, cluster_full):
     message = f"0/1 nodes are available: {problem}. preemption: 0/1 nodes are available: {preemption}."
     wait = status.wait_for_node({"status": {"conditions": [{"type": "PodScheduled", "message": message}]}})
-    assert (wait.reason, wait.crowded) == (f"waiting for a node: 0/1 nodes are available: {problem}", crowded)
+    assert (wait.reason, wait.cluster_full) == (
+        f"waiting for a node: 0/1 nodes are available: {problem}",
+        cluster_full,
+    )

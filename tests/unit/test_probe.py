@@ -2,13 +2,14 @@ import platform
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from importlib.resources import files
 
 import pytest
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine())
-PROBE = [str(files("dockerlanes.runners") / "probes" / str(ARCHITECTURE))]
+PROBE = [str(files("dockerlanes.services") / "probes" / str(ARCHITECTURE))]
 PATIENCE = 60
 
 pytestmark = pytest.mark.skipif(
@@ -86,13 +87,15 @@ def test_reports_each_change_once(server, start_probe):
     ]
 
 
-def test_gives_up_a_try_that_hangs(server, start_probe):
+def test_gives_up_a_try_that_hangs_and_allows_the_next_longer(server, start_probe):
     server.listen()
     probe = start_probe(server, "/")
     silent, _ = server.accept()
-    with silent:
-        answer(server, status(200))
-        assert lines_at_success(probe) == ["no answer in 2 s"]
+    slow, _ = server.accept()
+    with silent, slow:
+        time.sleep(2.2)
+        slow.sendall(status(200))
+        assert lines_at_success(probe) == ["no answer"]
 
 
 def test_a_path_stays_within_the_request_line(server, start_probe):

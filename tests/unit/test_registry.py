@@ -1,9 +1,9 @@
 import pytest
 
-from dockerlanes.errors import InputError
 from dockerlanes.registry.files import locate
 from dockerlanes.registry.loading import load
 from dockerlanes.registry.overrides import Overrides, configure
+from dockerlanes.util.errors import InputError
 
 
 @pytest.fixture
@@ -41,18 +41,18 @@ def test_a_matrix_fills_every_value_but_commands(read):
         matrix = { py = [3.10, "3.12"], os = ["a/b", "c"] }
         exclude = [{ py = "3.12", os = "c" }]
         include = [{ os = "d", py = 3.9 }, { py = 3.10, os = "c" }]
-        run = "echo {{py}}"
+        run = "echo {{other}} {{.py}}"
         env = { run = "{{ py }} {{.Id}}" }
-        services.command = { image = "python:{{py}}", command = "{{py}}" }
+        services.command = { image = "python:{{py}}", command = "{{end}}" }
     """)
     assert registry.groups == {"up": ["up-3.10-a-b", "up-3.10-c", "up-3.12-a-b", "up-3.9-d"]}
     lane = registry.lanes["up-3.10-a-b"]
     assert (lane.run, lane.env, lane.row) == (
-        "echo {{py}}",
+        "echo {{other}} {{.py}}",
         {"run": "3.10 {{.Id}}"},
         {"py": "3.10", "os": "a/b"},
     )
-    assert (lane.services["command"].image, lane.services["command"].command) == ("python:3.10", "{{py}}")
+    assert (lane.services["command"].image, lane.services["command"].command) == ("python:3.10", "{{end}}")
 
 
 def test_matrix_values_can_be_replaced(read):
@@ -115,7 +115,7 @@ def test_all_problems_come_at_once_with_file_and_key(read):
         ('lanes.a = { run = "true", image = "x:1", copy = ["../up"] }', "does not leave its folder"),
         ('lanes.a = { run = "true", image = "x:1", memory = 512 }', "a size with its unit"),
         ('lanes.a = { run = "true", providers = ["p"] }', "unknown provider 'p'"),
-        ('lanes.a = { run = "true", needs = ["nope"] }', "unknown image or package"),
+        ('lanes.a = { run = "true", needs = ["nope"] }', "unknown image, package, lane or group"),
         (
             'images.functional.context = "."\nlanes.a = { run = "true", image = "functionl" }',
             "mean 'functional'",

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from dockerlanes.planning.rerun import unproven
-from dockerlanes.planning.saved import read_plan
+from dockerlanes.selection.latest_results import unproven
+from dockerlanes.store.plans import read_plan
 from dockerlanes.store.runs import read_run
 from dockerlanes.store.timings import read_timings
 
@@ -17,7 +17,9 @@ V1 = Path(__file__).parents[1] / "formats/v1"
 @pytest.mark.parametrize("name", ["summary.json", "events.jsonl", "failures.json"])
 def test_each_record_of_a_run_tells_what_to_rerun(name, tmp_path):
     shutil.copy(V1 / name, tmp_path)
-    assert unproven([read_run(tmp_path, pytest.fail).summary]) == ["fails", "waits"]
+    # The lane that failed is a final one, which failures.json does not say.
+    checked = [] if name == "failures.json" else ["flaky", "passes"]
+    assert unproven([read_run(tmp_path, pytest.fail).summary]) == [*checked, "fails", "waits"]
 
 
 def test_a_summary_opens_whole():

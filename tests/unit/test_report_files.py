@@ -5,8 +5,9 @@ from xml.etree.ElementTree import fromstring
 import pytest
 from markdown_it import MarkdownIt
 
+from dockerlanes.model.results import Case, Summary, Usage
 from dockerlanes.reports import charts, html, junit, markdown
-from dockerlanes.store.results import Case, Summary, Usage
+from dockerlanes.reports.templating import environment
 from support.story import HOSTILE, Story, mixed_story, play_mixed
 
 ORIGINAL = Path(__file__).parents[3] / "shared" / "original" / "summary.json"
@@ -111,7 +112,7 @@ def test_lane_output_adds_no_markup_to_a_page(tmp_path, render):
     wild = Page(render(play_mixed(mixed_story(tmp_path), log=HOSTILE, reason=HOSTILE), tmp_path))
     assert wild.tags == tame.tags
     assert "<script>alert(1)</script> ]]> &amp;" in wild.text
-    assert not wild.attributes & {"src", "href"}
+    assert wild.attributes == tame.attributes and "src" not in wild.attributes
 
 
 def test_markdown_is_cut_between_blocks_and_keeps_the_verdict(tmp_path):
@@ -128,7 +129,22 @@ def test_html_has_usage_columns_only_when_measured(tmp_path):
     assert "Peak memory" not in html.render(play_mixed(mixed_story(tmp_path)), tmp_path)
 
 
-def test_a_pool_is_held_during_attempts_and_not_between_them(tmp_path):
+def test_the_pool_chart_follows_the_pools_and_not_the_attempts(tmp_path):
+    story = Story(tmp_path, ["staggered", "cut-short"])
+    story.take_pools("staggered", 0)
+    story.start("staggered", 2)
+    story.free_pools("staggered", 3)
+    story.take_pools("staggered", 5)
+    story.take_pools("cut-short", 6)
+    story.end("staggered", span=(2, 7))
+    story.free_pools("staggered", 7)
+    story.free_pools("staggered", 8)
+    summary = Summary.model_validate_json(story.finish(10).to_json())
+    steps = [(0, 1), (3, 0), (5, 1), (6, 2), (7, 1), (10, 0)]
+    assert charts.pool_use(summary, charts.bars_of(summary)) == {"docker": steps}
+
+
+def test_without_pool_events_a_pool_counts_as_held_during_attempts(tmp_path):
     summary = play_mixed(mixed_story(tmp_path))
     steps = [(0, 1), (1, 2), (2, 1), (4, 1), (5, 2), (6, 1), (10, 0)]
     assert charts.pool_use(summary, charts.bars_of(summary)) == {"docker": steps}
@@ -141,3 +157,18 @@ def test_many_lanes_share_the_rows_of_the_timeline(tmp_path):
         story.attempt(f"lane-{number}", span=(number // 2, number // 2 + 1))
     text = html.render(story.finish(50), tmp_path)
     assert "slot 2" in text and "slot 3" not in text and text.count(": passed, 1s") == 100
+
+
+def test_html_folds_away_all_but_the_first_failures(tmp_path):
+    story = Story(tmp_path, [f"lane-{number}" for number in range(53)])
+    for number in range(53):
+        story.attempt(f"lane-{number}", "failed")
+    shown, folded = html.render(story.finish(), tmp_path).split("<summary>3 more</summary>")
+    assert [part.count('"card problem"') for part in (shown, folded)] == [50, 3]
+    assert shown.count('"card problem" open') == 3
+
+
+def test_html_renders_where_compiled_templates_cannot_be_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr(environment.bytecode_cache, "directory", str(tmp_path / "missing"))
+    environment.cache.clear()
+    assert "Run passed" in html.render(Story(tmp_path, []).finish(0), tmp_path)

@@ -4,9 +4,9 @@ import tracemalloc
 
 import pytest
 
-from dockerlanes.reports.echo import Echo
-from dockerlanes.store.tails import log_tail
-from dockerlanes.text import plain
+from dockerlanes.store.log_tail import log_tail
+from dockerlanes.terminal.verbose_output import LineBuffer
+from dockerlanes.util.text import plain
 
 
 @pytest.mark.parametrize(
@@ -58,14 +58,14 @@ def test_only_a_regular_file_has_a_tail(tmp_path):
 
 
 def test_streams_are_cut_into_whole_lines_for_each_lane():
-    echo = Echo()
+    echo = LineBuffer()
     chunks = [("a", b"caf\xc3"), ("b", b"one\n\ntw"), ("a", b"\xa9\x1b[0m\r\n"), ("b", b"o")]
     assert "".join(echo.feed(*chunk) for chunk in chunks) == "b | one\nb | \na | café\n"
     assert (echo.finish("a"), echo.finish("b"), echo.finish("b")) == ("", "b | two\n", "")
 
 
 def test_a_stream_without_newlines_is_not_held_back():
-    echo = Echo()
+    echo = LineBuffer()
     shown = "".join(echo.feed("a", b"x" * 1000) for _ in range(200))
     rest = echo.finish("a")
     assert (shown + rest).count("x") == 200_000 and len(rest) < 20_000

@@ -1,11 +1,11 @@
 import pytest
 
-from dockerlanes.planning import trends
-from dockerlanes.planning.advice import RaiseLimit
-from dockerlanes.planning.planned import Planned
-from dockerlanes.planning.review import Review, flags_for
-from dockerlanes.store import events
-from dockerlanes.store.timings import Timings
+from dockerlanes.analysis import trends
+from dockerlanes.analysis.advice import RaiseLimit
+from dockerlanes.analysis.run_analysis import RunAnalysis, flags_for
+from dockerlanes.model import events
+from dockerlanes.model.plan_document import PlanDocument
+from dockerlanes.model.timings import Timings
 from support.jobs import lanes, limits_of
 from support.story import Story
 
@@ -47,5 +47,6 @@ def test_advice_keeps_the_stagger_and_leaves_out_what_never_ran(tmp_path):
     for number, job in enumerate(ran):
         story.attempt(job.name, span=(5 * number, 5 * number + 2))
     story.tell(events.LaneAbandoned(lane=absent.name, reason="fail-fast"))
-    bound = Review("run", story.finish(12), Planned(stagger_seconds=5)).advice.bound
+    plan = PlanDocument(version=1, digest="", lanes=[], stagger_seconds=5)
+    bound = RunAnalysis("run", story.finish(12), plan).advice.bound
     assert (bound.kind, bound.seconds) == ("stagger", 12)

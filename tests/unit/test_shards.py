@@ -1,7 +1,8 @@
 import pytest
 
+from dockerlanes.planning.bounds import lower_bound
 from dockerlanes.planning.order import prioritise
-from dockerlanes.planning.shards import Shard, shard_bound, split
+from dockerlanes.planning.shards import Shard, split
 from support.jobs import build, lane, lanes, limits_of, names, random_suite, workloads
 
 
@@ -16,13 +17,18 @@ def test_each_lane_is_in_one_shard_with_just_its_builds_and_a_true_estimate(stag
         count = 1 + seed % 5
         shards = split(jobs, limits, count, stagger=stagger, effort=100)
         assert [shard.index for shard in shards] == list(range(1, count + 1))
-        dealt = sorted(name for shard in shards for name in shard.lanes)
-        assert dealt == sorted(job.name for job in jobs if job.stage), seed
+        finals = {job.name for job in jobs if job.stage == "final"}
+        assigned = sorted(name for shard in shards for name in shard.lanes if name not in finals)
+        assert assigned == sorted(job.name for job in jobs if job.is_lane and job.name not in finals), seed
+        assert all(finals <= set(shard.lanes) for shard in shards if shard.lanes)
+        assert any(finals <= set(shard.lanes) for shard in shards)
         for shard in shards:
-            own = [job for job in jobs if job.name in shard.lanes + shard.builds]
-            assert {need for job in own for need in job.needs} == set(shard.builds), seed
+            own = [job for job in jobs if job.name in shard.lanes + names(shard.builds)]
+            assert {need for job in own for need in job.needs} == set(names(shard.builds)), seed
             assert shard.estimate == prioritise(own, limits, "auto", stagger=stagger)[1].makespan, seed
-        assert shard_bound(jobs, limits, count, stagger=stagger) <= slowest(shards) + 1e-6, seed
+        assert lower_bound(jobs, limits, stagger=stagger, machines=count).seconds <= slowest(shards) + 1e-6, (
+            seed
+        )
 
 
 def test_the_same_jobs_give_the_same_split():
@@ -44,10 +50,13 @@ def test_lanes_that_need_a_slow_image_share_a_shard():
     images = [build(f"image:{index}", 50) for index in range(4)]
     users = [job for image in names(images) for job in lanes(40, prefix=image, needs=(image,))]
     shards = split(images + users, limits_of(4), 4, effort=0)
-    assert sorted(shard.builds for shard in shards) == [[image] for image in names(images)]
+    assert sorted(names(shard.builds) for shard in shards) == [[image] for image in names(images)]
 
 
 @pytest.mark.parametrize("live", [False, True])
 def test_four_shards_of_the_workloads_are_within_five_percent_of_the_bound(live):
     for jobs, limits, _ in workloads(live):
-        assert slowest(split(jobs, limits, 4, effort=10_000)) <= 1.05 * shard_bound(jobs, limits, 4)
+        assert (
+            slowest(split(jobs, limits, 4, effort=10_000))
+            <= 1.05 * lower_bound(jobs, limits, machines=4).seconds
+        )

@@ -1,6 +1,6 @@
 import pytest
 
-from dockerlanes.credentials.transient import transient_fault
+from dockerlanes.execution.transient_errors import find_transient_error
 
 FAULTS = {
     "rate-limit": [
@@ -73,9 +73,11 @@ FAULTS = {
 
 @pytest.mark.parametrize(("fault", "tail"), [(f, tail) for f, tails in FAULTS.items() for tail in tails])
 def test_the_last_output_decides(fault, tail):
-    assert transient_fault(tail) == fault
+    assert find_transient_error(tail) == fault
 
 
-@pytest.mark.parametrize("unit", [" ", "a", "hit ", "dial tcp ", "error: ", "\x1b["])
+@pytest.mark.parametrize(
+    "unit", [" ", "a", "hit ", "dial tcp ", "error: ", "\x1b[", "\x1b]", "passed ", "e ", "\n", ": "]
+)
 def test_one_long_repetitive_line_is_no_fault(unit):
-    assert transient_fault(unit * (65536 // len(unit))) is None
+    assert find_transient_error(unit * (65536 // len(unit))) is None

@@ -1,7 +1,7 @@
 import pytest
 
-from dockerlanes import tree
-from dockerlanes.errors import SetupError
+from dockerlanes.util import globs, hashing, tree
+from dockerlanes.util.errors import SetupError
 
 
 @pytest.fixture
@@ -64,9 +64,32 @@ def test_a_hash_follows_links_and_sees_the_executable_bit(root):
     (root / "via").mkdir()
     (root / "via/link").symlink_to("../src")
     (root / "src/loop").symlink_to("..")
-    seen = [tree.digest(tree.hashes(root, tree.files(root, ["via/**/*.py"], follow=True)))]
+    seen = [hashing.digest(hashing.hashes(root, tree.files(root, ["via/**/*.py"], follow=True)))]
     (root / "src/deep/b.py").write_text("changed")
-    seen.append(tree.digest(tree.hashes(root, tree.files(root, ["via/**/*.py"], follow=True))))
+    seen.append(hashing.digest(hashing.hashes(root, tree.files(root, ["via/**/*.py"], follow=True))))
     (root / "src/deep/b.py").chmod(0o755)
-    seen.append(tree.digest(tree.hashes(root, tree.files(root, ["via/**/*.py"], follow=True))))
+    seen.append(hashing.digest(hashing.hashes(root, tree.files(root, ["via/**/*.py"], follow=True))))
     assert len(set(seen)) == 3
+
+
+@pytest.mark.parametrize(
+    ("patterns", "expected"),
+    [
+        (["src", "!src/deep", "!**/*.pyc"], ["src/a.py"]),
+        (["!src/deep/**", "**/*.py"], ["src/a.py"]),
+        (["src/*.py", "pages/*", "!pages/[id].js"], ["src/a.py"]),
+        (["src/a.py", "src/deep/b.py", "!src/a.py"], ["src/deep/b.py"]),
+        (["**/*.py", "!src", "src/deep/*.py"], ["src/deep/b.py"]),
+        (["dist/*", "!dist/{inner,other}"], ["dist/app.whl"]),
+        (["src/a.*", "!src/a.p{y,yc}"], []),
+        (["src/a.py", "!nothing"], ["src/a.py"]),
+    ],
+)
+def test_an_entry_with_an_exclamation_mark_leaves_files_out(root, patterns, expected):
+    assert tree.files(root, patterns) == expected
+    assert list(filter(globs.matcher(patterns), tree.files(root, ["."]))) == expected
+    assert sorted(path for path, is_folder in tree.unignored(root, patterns) if not is_folder) == expected
+
+
+def test_excluding_every_match_does_not_bring_in_ignored_files(root):
+    assert tree.unignored(root, ["src/a.*", "!src/a.py"]) == []

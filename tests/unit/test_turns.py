@@ -1,10 +1,8 @@
 import pytest
 
-from dockerlanes.errors import InputError
-from dockerlanes.planning.compose_files import interpolate
-from dockerlanes.planning.turns import turns
-from dockerlanes.registry.files import locate
-from dockerlanes.registry.loading import load
+from dockerlanes.inputs.compose_files import ComposeFiles, interpolate
+from dockerlanes.inputs.conflicts import turns
+from dockerlanes.util.errors import InputError
 
 TWO_LANES = '[lanes.a]\ncompose = "e2e/compose.yaml"\nrun = "true"\nsplit = 2\n'
 
@@ -14,7 +12,7 @@ def contested(project, monkeypatch):
     def find(compose, lanes=TWO_LANES, **environ):
         project.write("e2e/compose.yaml", compose)
         project.registry(lanes)
-        registry = load(locate(project.root / "scenarios"), {})
+        registry = project.load()
         for name, value in environ.items():
             monkeypatch.setenv(name, value)
         return turns(registry, list(registry.lanes.values()))
@@ -127,3 +125,107 @@ def test_host_lanes_take_turns_on_a_report_in_the_checkout(contested):
 )
 def test_variables_expand_as_in_compose(text, expected):
     assert interpolate(text, {"A": "a", "EMPTY": "", "SELF": "${SELF}"}) == expected
+
+
+BOX = 'image = "python:3"\n'
+REPORT = 'artifacts = "out/junit.xml"\njunit = "out/junit.xml"\n'
+IN_CHECKOUT = f'{BOX}{REPORT}mounts = ".:/app"\nworkdir = "/app"\n'
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "shared"),
+    [
+        (IN_CHECKOUT, IN_CHECKOUT, "out/junit.xml"),
+        (IN_CHECKOUT, 'workdir = "out"\nartifacts = "*.xml"', "out"),
+        (IN_CHECKOUT, 'artifacts = "link/junit.xml"', "out/junit.xml"),
+        (REPORT, f'{BOX}{REPORT}copy = "e2e"\nmounts = "ROOT/out:/workspace/out"', "out"),
+        (REPORT, f'{BOX}workdir = "/w"\nartifacts = "**/*.xml"\nmounts = "./out:/w/deep/results"', "out"),
+        (REPORT, f'{BOX}{REPORT}mounts = ".:/app"', "."),
+        (REPORT, f'{BOX}mounts = "./out:/lane/artifacts"', "out"),
+        (REPORT, 'services.s = { image = "python:3", mounts = "./out:/results" }', "out"),
+        (IN_CHECKOUT.replace(":/app", ":/app:ro"), REPORT, "out/junit.xml"),
+        (IN_CHECKOUT.replace(".:", "data:"),) * 2 + ("volume data/out/junit.xml",),
+        (f'{BOX}{REPORT}cache = "c"\nworkdir = "/lane/cache"',) * 2 + ("cache c/out/junit.xml",),
+        (IN_CHECKOUT, IN_CHECKOUT.replace("junit.xml", "other.xml"), None),
+        (IN_CHECKOUT, IN_CHECKOUT.replace('workdir = "/app"', 'workdir = "/app/e2e"'), None),
+        (IN_CHECKOUT, IN_CHECKOUT.replace('".:/app"', '[".:/app", "./b:/app/out"]'), None),
+        (IN_CHECKOUT, f'{BOX}mounts = [".:/app", "./e2e:/e2e"]\njunit = "junit.xml"', None),
+        (f'{BOX}{REPORT}mounts = ["./e2e:/e2e:ro", "./e2e/compose.yaml:/c.yaml"]',) * 2 + (None,),
+        (IN_CHECKOUT.replace('workdir = "/app"', 'workdir = "/application"'),) * 2 + (None,),
+        ('artifacts = ["a", "!out"]\njunit = "a"', 'artifacts = ["b", "!out"]\njunit = "b"', None),
+    ],
+)
+def test_lanes_take_turns_on_a_report_in_a_place_that_they_share(project, contested, first, second, shared):
+    (project.root / "link").symlink_to("out")
+    lanes = f'[lanes.a]\nrun = "true"\n{first}\n[lanes.b]\nrun = "true"\n{second}'
+    found = contested("", lanes.replace("ROOT", str(project.root)))
+    assert found == ({f"files {shared}": ["a", "b"]} if shared else {})
+
+
+@pytest.mark.parametrize(
+    "compose",
+    [
+        "x-a: &p ['1:1']\nx-b: &p ['80:1']\nservices: {db: {ports: *p}}",
+        "services: {db: {ports: [80:1], command: [get, http://db/a?b]}}",
+        "%YAML 1.2\n---\nx-a: &a {ports: ['80:1']}\nx-b: &b {ports: ['1:1']}\nservices: {db: {<<: [*a, *b]}}",
+    ],
+)
+def test_yaml_is_read_as_compose_reads_it(contested, compose):
+    assert list(contested(compose)) == ["port 80"]
+
+
+@pytest.mark.parametrize("level", ["[*aN, *aN, *aN]", "{x: *aN, y: *aN, z: *aN}", "{<<: [*aN, *aN, *aN]}"])
+def test_an_aliased_node_is_resolved_once(contested, level):
+    levels = "".join(f"x-{n + 1}: &a{n + 1} {level.replace('N', str(n))}\n" for n in range(40))
+    services = "services: {base: {x-a: *a40}, db: {extends: base, x-a: *a40, ports: ['80:1']}}"
+    assert list(contested(f"x-0: &a0 {{k: $V}}\n{levels}{services}")) == ["port 80"]
+
+
+def test_a_file_that_cannot_be_read_may_fix_what_any_other_does(project, contested):
+    project.write("web.yaml", "services: {web: {ports: ['80:1']}}")
+    lanes = 'lanes.a = { run = "true", compose = "e2e/compose.yaml" }\nlanes.b = { run = "true", compose = "web.yaml" }'
+    assert contested("services: [", lanes) == {"port 80": ["a", "b"]}
+
+
+def test_a_projects_inputs_do_not_depend_on_what_was_read_before(project):
+    a, b = (project.write(f"{name}/compose.yaml", "services: {app: {build: .}}") for name in "ab")
+    files = ComposeFiles()
+    alone = files.inputs([b], project.root, {})
+    assert a.parent / "Dockerfile" in files.inputs([a], project.root, {})
+    assert files.inputs([b], project.root, {}) == alone
+    assert b.parent / "Dockerfile" in alone
+
+
+@pytest.mark.parametrize(
+    ("volume", "expected"),
+    [
+        ("./absent:/anywhere", ["e2e/absent"]),
+        ("../kept:/anywhere:rw,z", ["kept"]),
+        ("{type: bind, source: ../ignored, target: /anywhere}", ["ignored"]),
+        ("../seeded:/var/lib/mysql", ["seeded"]),
+        ("../seeded:/app", []),
+        ("..:/data", []),
+        ("../seeded/file:/data/file", []),
+        ("./absent:/data:ro", []),
+        ("{type: bind, source: ./absent, target: /data, read_only: true}", []),
+        ("./slot-${LANE_SLOT}:/data", []),
+        ("${LANE_ARTIFACTS}/db:/data", []),
+        ("own:/data", []),
+    ],
+)
+def test_stacks_take_turns_on_a_folder_of_data_and_not_on_source(project, contested, volume, expected):
+    project.write(".gitignore", "ignored")
+    for path in ("kept/.gitkeep", "ignored/file", "seeded/file"):
+        project.write(path)
+    project.git("init")
+    found = contested(f"services:\n  db:\n    volumes:\n    - {volume}\n")
+    assert list(found) == [f"folder {project.root}/{path}" for path in expected]
+
+
+def test_services_take_turns_on_the_place_of_their_data(project, contested):
+    mounts = '["rows:/var/lib/postgresql/data", "./db:/data", "pip:/root/.cache", "seed:/data/seed:ro"]'
+    lanes = f'[lanes.a]\nrun = "true"\nsplit = 2\nservices.db = {{ image = "db", mounts = {mounts} }}'
+    assert contested("", lanes) == {
+        "volume rows": ["a-0", "a-1"],
+        f"folder {project.root}/db": ["a-0", "a-1"],
+    }

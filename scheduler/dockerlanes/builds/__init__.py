@@ -1,1 +1,1 @@
-"""Packages and images: built once, and never stale."""
+"""Builds packages and images, or reuses those whose inputs have not changed."""

@@ -1,26 +1,47 @@
-"""What the builds of packages and of images have in common."""
+"""One running build of a package or an image: its commands, its variables and its fingerprint."""
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import anyio
 
-from dockerlanes import tree
-from dockerlanes.errors import SetupError
-from dockerlanes.registry.models import Buildable, Image
+from dockerlanes.backends.activity import Activity
+from dockerlanes.backends.built import Built
+from dockerlanes.backends.connections import Backends
+from dockerlanes.backends.environment import RunEnvironment
+from dockerlanes.backends.host.processes import ProcessGroup
+from dockerlanes.inputs.declared import build_inputs
+from dockerlanes.inputs.fingerprint import fingerprint
+from dockerlanes.registry.models import Image, Package
 from dockerlanes.registry.variables import matrix_variables
-from dockerlanes.runners.activity import Activity
-from dockerlanes.runners.context import RunContext
-from dockerlanes.runners.processes import Host
-from dockerlanes.store.logs import Output
+from dockerlanes.secrets.masking.log import MaskedLog
+from dockerlanes.util import globs, hashing, tree
+from dockerlanes.util.errors import SetupError
+
+# The `docker` command lost BuildKit, which says nothing about the Dockerfile.
+_TRANSPORT_ERROR = re.compile(
+    r"grpc server closed unexpectedly|failed to dial grpc|no active session|code = unavailable"
+    r"|buildkit.*connection.*closed",
+    re.IGNORECASE,
+)
+_RETRY_DELAYS = (1, 2)
+_LAST_LINES = 20
 
 
 class Build(Activity):
-    def __init__(self, run: RunContext, output: Output) -> None:
+    def __init__(self, run: RunEnvironment, output: MaskedLog, backends: Backends, built: Built) -> None:
         super().__init__(run, output)
-        self.host = Host(self)
-        # Nothing had changed.
-        self.reused = False
+        self.backends = backends
+        self.built = built
+        self.host = ProcessGroup(self, backends)
+        # The id of each Docker reference that it has used.
+        self.references: dict[str, str] = {}
         self._inputs: dict[str, str] = {}
+
+    async def close(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.host.close()
 
     async def command(
         self, what: str, command: str | Sequence[str], env: Mapping[str, str], timeout: float | None = None
@@ -29,40 +50,63 @@ class Build(Activity):
         if not verdict.passed:
             raise SetupError(f"{what} failed: {verdict.reason}")
 
-    def variables(self, definition: Buildable) -> dict[str, str]:
-        run = self.run
+    async def image_command(
+        self, what: str, command: str | Sequence[str], env: Mapping[str, str], timeout: float | None
+    ) -> None:
+        """Run a command that builds an image, and try it again after a transport error."""
+        for delay in _RETRY_DELAYS:
+            verdict = await self.host.run(command, env, timeout or self.run.options.lane_timeout)
+            if verdict.passed:
+                return
+            ending = self.output.tail().splitlines()[-_LAST_LINES:]
+            if verdict.outcome != "failed" or not any(map(_TRANSPORT_ERROR.search, ending)):
+                raise SetupError(f"{what} failed: {verdict.reason}")
+            self.output.begin_attempt()
+            self.output.note(f"{what} lost its connection to the builder; trying again")
+            with self.stopping.scope():
+                await anyio.sleep(delay)
+        await self.command(what, command, env, timeout)
+
+    async def verify_supplied_image(self, name: str, reference: str) -> None:
+        if (image := self.run.registry.images.get(name)) and image.verify:
+            await self.command("verify", image.verify, {"IMAGE_TAG": reference})
+
+    def variables(self, definition: Image | Package) -> dict[str, str]:
         return {
-            **{name: run.access.environ[name] for name in definition.secrets},
-            **run.build_variables(definition.needs),
-            **matrix_variables(definition.row if isinstance(definition, Image) else {}),
+            **{name: self.run.access.environ[name] for name in definition.secrets},
+            **self.built.variables(definition.needs),
+            **matrix_variables(definition.row),
         }
 
-    async def fingerprint(self, definition: Buildable) -> str:
-        """Of all that the result depends on. Empty without `inputs`, since then that is not known."""
-        if not definition.inputs:
-            return ""
-        root = self.run.registry.root
+    async def fingerprint(self, name: str, image_id: str = "") -> str:
+        """Hash all that the result depends on, or return "" where that is not known."""
+        run, root = self.run, self.run.registry.root
+        inputs = build_inputs(run.registry, name)
+        patterns = next((each.patterns for each in inputs.paths if each.key == "inputs"), ())
 
-        def hash_inputs() -> dict[str, str]:
-            found = {pattern: tree.files(root, [pattern], follow=True) for pattern in definition.inputs}
+        def measure() -> str:
+            found = {
+                each: tree.files(root, own, follow=True) for each, own in globs.per_entry(patterns).items()
+            }
             # A misspelt input would hide every later change.
             if empty := [pattern for pattern, paths in found.items() if not paths]:
                 raise SetupError(f"inputs: {', '.join(empty)} matches no file")
-            return tree.hashes(root, {path for paths in found.values() for path in paths})
+            self._inputs = hashing.hashes(root, {path for paths in found.values() for path in paths})
+            contents = self.built.identities(inputs.needs) | {
+                "its inputs": hashing.digest(self._inputs),
+                "its id": image_id,
+            }
+            visible = run.inherited | {each: run.access.environ[each] for each in inputs.variables}
+            # For a Dockerfile the id covers all that Docker read.
+            return fingerprint(
+                replace(inputs, unknown=()) if image_id else inputs, contents, visible, run.is_secret
+            ).digest
 
-        self._inputs = await anyio.to_thread.run_sync(hash_inputs)
-        return self.identity(definition, tree.digest(self._inputs))
-
-    def identity(self, definition: Buildable, content: str) -> str:
-        run = self.run
-        needs = [
-            run.images[name].id if name in run.images else run.package_contents[name]
-            for name in definition.needs
-        ]
-        return tree.combine([definition.model_dump_json(exclude_defaults=True), content, *needs])
+        return await anyio.to_thread.run_sync(measure)
 
     async def inputs_unchanged(self) -> bool:
-        """An input that was edited during the build may or may not be in the result."""
+        """Tell whether no input was edited during the build. An edit may or may not be in the result."""
         return (
-            await anyio.to_thread.run_sync(tree.hashes, self.run.registry.root, self._inputs) == self._inputs
+            await anyio.to_thread.run_sync(hashing.hashes, self.run.registry.root, self._inputs)
+            == self._inputs
         )

@@ -1,4 +1,4 @@
-"""Remembers what was built from which inputs, and which builds are old enough to go."""
+"""Remembers what was built from which inputs, and which builds are old enough to remove."""
 
 import json
 import re
@@ -7,11 +7,14 @@ from pathlib import Path
 
 from pydantic import ConfigDict, TypeAdapter
 
-from dockerlanes.store.claims import checkout
-from dockerlanes.store.layout import Store, locked, write_whole
+from dockerlanes.backends.built import repository_prefix
+from dockerlanes.store.layout import Store, locked, write_atomically
+from dockerlanes.store.run_lock import in_use
 
 # Enough to switch between branches without a rebuild.
 GENERATIONS_KEPT = 3
+# Begins the name of a snapshot's catalog. No image's or package's name has this sign.
+SNAPSHOT_PREFIX = "snapshot@"
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,11 @@ class Generation:
     content: str
     # The user supplied it, so it is not what was last built here.
     adopted: bool = False
+    # The commit and changes at which it was last built, or found to be current.
+    source: str = ""
 
 
 _GENERATIONS = TypeAdapter(list[Generation], config=ConfigDict(defer_build=True))
-
-
-def repository_prefix(root: Path) -> str:
-    return f"dockerlanes-{checkout(root)}/"
 
 
 def repository(root: Path, image: str) -> str:
@@ -42,7 +43,7 @@ class Catalog:
 
     def __init__(self, store: Store, name: str) -> None:
         self.folder = store.builds / name
-        self._lock = store.pruning
+        self._store = store
         self._file = self.folder / "generations.json"
 
     def generations(self) -> list[Generation]:
@@ -62,16 +63,16 @@ class Catalog:
     def last_built(self) -> Generation | None:
         return next((each for each in self.generations() if not each.adopted), None)
 
-    def promote(self, current: Generation, in_use: set[str]) -> list[Generation]:
-        """Makes it the newest. Returns those that have dropped out and that no live run uses."""
-        with locked(self._lock):
-            before = self.generations()
+    def promote(self, current: Generation) -> list[Generation]:
+        """Make a generation the newest. Return those that drop out and that no live run uses. It blocks."""
+        with locked(self._store.pruning):
+            before, used = self.generations(), in_use(self._store)
             if current.adopted and any(each.name == current.name and not each.adopted for each in before):
                 return []
             ranked = [current, *(each for each in before if each.name != current.name)]
-            dropped = [each for each in ranked[GENERATIONS_KEPT:] if each.name not in in_use]
+            dropped = [each for each in ranked[GENERATIONS_KEPT:] if each.name not in used]
             kept = [each for each in ranked if each not in dropped]
             if kept != before:
                 self.folder.mkdir(parents=True, exist_ok=True)
-                write_whole(self._file, json.dumps([asdict(each) for each in kept]))
+                write_atomically(self._file, json.dumps([asdict(each) for each in kept]))
         return dropped

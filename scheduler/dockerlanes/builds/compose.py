@@ -2,70 +2,97 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import anyio
 
-from dockerlanes import tree
+from dockerlanes.backends.built import Built, repository_prefix
+from dockerlanes.backends.connections import Backends
+from dockerlanes.backends.docker.compose.command import Compose, literal
+from dockerlanes.backends.environment import RunEnvironment
 from dockerlanes.builds.build import Build
-from dockerlanes.builds.catalog import Catalog, repository, repository_prefix
-from dockerlanes.builds.contexts import stage_context
-from dockerlanes.builds.dockerfile import base_images
-from dockerlanes.builds.images import BUILDER_SETTINGS, Images
-from dockerlanes.engine.client import Engine, Json
-from dockerlanes.engine.images import inspect_image, untag_image
-from dockerlanes.errors import SetupError
-from dockerlanes.planning.compose_files import foreseen_variables
+from dockerlanes.builds.catalog import Catalog, repository
+from dockerlanes.builds.contexts import base_images, stage_context
+from dockerlanes.builds.images import ImageBuilder
+from dockerlanes.clients.docker.client import Json
+from dockerlanes.clients.docker.images import inspect_image, untag_image
+from dockerlanes.inputs.compose_files import foreseen_variables
 from dockerlanes.registry.lanes import Lane
-from dockerlanes.runners.compose_command import Compose, literal
-from dockerlanes.runners.context import RunContext
+from dockerlanes.secrets.masking.log import MaskedLog
 from dockerlanes.store.layout import remove_tree
-
-
-async def prepare_images(build: Build, images: Images, job: str, lanes: Sequence[Lane]) -> None:
-    """The build job of a set of Compose files. It does ahead of the lanes what each would ask for."""
-    run = build.run
-    dock = await run.dock()
-    dock.compose_images = dock.compose_images or ComposeImages(run, dock.engine, images)
-    users = [lane for lane in lanes if lane.compose and run.registry.compose_job(lane) == job]
-    # What `prepare` writes and what a provider lends can change the files, and is known only to an attempt.
-    lane = next((each for each in users if not each.prepare and not each.providers), None)
-    await Compose(build, build.host, users[0], {}).require_plugin()
-    if lane:
-        folder = str(run.claim.folder)
-        ours = {"LANE_RUN_ID": run.run_id, "LANE_SLOT": "0", "LANE_ARTIFACTS": folder, "LANE_CACHE": folder}
-        ours |= run.build_variables(lane.needs)
-        passed = run.access.passed_on(lane)
-        compose = Compose(build, build.host, lane, passed | foreseen_variables(run.registry, lane, ours))
-        await dock.compose_images.provide(build, compose, await compose.model(), build.key)
+from dockerlanes.util import hashing
+from dockerlanes.util.concurrency import Trigger
+from dockerlanes.util.errors import SetupError
 
 
 class ComposeImages:
-    def __init__(self, run: RunContext, engine: Engine, images: Images) -> None:
+    """The product of every Compose build job. An attempt calls it for what its own files resolve to."""
+
+    def __init__(self, run: RunEnvironment, backends: Backends, images: ImageBuilder) -> None:
         self._run = run
-        self._engine = engine
+        self._backends = backends
         self._images = images
         self._project = repository_prefix(run.registry.root).rstrip("/")
         # By the `build` keys of all services: the image id of each.
         self._built: dict[str, dict[str, str]] = {}
         self._building: dict[str, anyio.Lock] = {}
 
+    async def __call__(
+        self,
+        lane: Lane,
+        variables: Mapping[str, str],
+        model: Json,
+        project: str,
+        output: MaskedLog,
+        stopping: Trigger,
+    ) -> dict[str, str]:
+        build = Build(self._run, output, self._backends, Built(self._run.registry))
+        build.stopping = stopping
+        try:
+            compose = Compose(build.host, lane, variables)
+            return await self.provide(
+                build, compose, model, project, changed=bool(lane.prepare or lane.needed_lanes)
+            )
+        finally:
+            await build.close()
+
+    async def prepare(self, build: Build, lanes: Sequence[Lane]) -> None:
+        """Do, ahead of lanes that resolve their files alike, what each of them would ask for."""
+        run, folder = self._run, str(self._run.run_lock.folder)
+        await Compose(build.host, lanes[0], {}).require_plugin()
+        # What `prepare` or another lane writes, and credentials, can change the files. Only an attempt has them.
+        if lane := next(
+            (each for each in lanes if not (each.prepare or each.providers or each.needed_lanes)), None
+        ):
+            ours = {
+                "LANE_RUN_ID": run.run_id,
+                "LANE_SLOT": "0",
+                "LANE_ARTIFACTS": folder,
+                "LANE_OUTPUT": folder,
+                "LANE_MEASUREMENTS": folder,
+                "LANE_CACHE": folder,
+            }
+            ours |= build.built.variables(lane.needs)
+            variables = run.access.forwarded(lane) | foreseen_variables(run.registry, lane, ours)
+            compose = Compose(build.host, lane, variables)
+            await self.provide(build, compose, await compose.model(), build.key)
+
     async def provide(
         self, build: Build, compose: Compose, model: Json, project: str, *, changed: bool = False
     ) -> dict[str, str]:
-        """Returns the image id of each service that runs a built image. `changed`: a context may have."""
+        """Return the id of each service's built image. With `changed`, a context may differ from earlier builds."""
         services: Json = json.loads(
             json.dumps(model.get("services") or {}).replace(project, self._project).replace("$$", "$")
         )
         buildable = {name: service for name, service in services.items() if service.get("build")}
         builder_of = {_tagged(each["image"]): name for name, each in buildable.items() if "image" in each}
-        borrowed = {}
+        shared = {}
         for name, service in services.items():
             if name in buildable or "image" not in service:
                 continue
             if builder := builder_of.get(_tagged(service["image"])):
-                borrowed[name] = builder
+                shared[name] = builder
             elif service.get("pull_policy") != "never":
                 await self._pull(
                     build, service["image"], service, always=service.get("pull_policy") == "always"
@@ -84,7 +111,7 @@ class ComposeImages:
                 )
             if not changed:
                 self._built[key] = built
-        return built | {name: built[builder] for name, builder in borrowed.items()}
+        return built | {name: built[builder] for name, builder in shared.items()}
 
     async def _pull(self, build: Build, reference: str, service: Json, *, always: bool = False) -> None:
         if not reference.startswith(repository_prefix(self._run.registry.root)):
@@ -93,18 +120,18 @@ class ComposeImages:
     async def _find(self, services: Json) -> dict[str, str]:
         found = {}
         for name, service in services.items():
-            catalog = Catalog(self._run.claim.store, self._catalog_name(name, service))
-            if not (generation := await self._images.still_there(catalog.find(_recipe(service)))):
+            catalog = Catalog(self._run.run_lock.store, catalog_name := self._catalog_name(name, service))
+            if not (generation := await self._images.if_present(catalog.find(_recipe(service)))):
                 raise SetupError(f"service {name} has not been built here, and --no-build forbids that")
-            found[name] = generation.content
+            found[name] = (await self._images.take_unbuilt(catalog_name, generation)).id
         return found
 
     async def _build(self, build: Build, compose: Compose, services: Json) -> dict[str, str]:
-        """Docker decides whether an image is current. It is built under a tag that no other run can move."""
+        """Build the services under tags that no other run can move. Docker decides what is current."""
         run, built = self._run, {}
         names = {name: self._catalog_name(name, service) for name, service in services.items()}
         drafts = {name: f"{repository(run.registry.root, names[name])}:{build.key}" for name in services}
-        stages = run.claim.folder / f"{build.serial}-contexts"
+        stages = run.run_lock.folder / f"{build.serial}-contexts"
         try:
             keys = {}
             for number, (name, service) in enumerate(services.items()):
@@ -114,28 +141,40 @@ class ComposeImages:
                 tags = [service["image"]] if "image" in service else []
                 keys[name] = {"image": drafts[name], "build": place | {"tags": [drafts[name], *tags]}}
             compose.override({"services": keys})
-            await compose.build(self._project, BUILDER_SETTINGS)
+            await compose.build(self._project, self._images.settings())
             for name, service in services.items():
-                if not (image := await inspect_image(self._engine, drafts[name])):
+                if not (image := await inspect_image(self._images.engine, drafts[name])):
                     raise SetupError(f"docker compose build left no image for service {name}")
+                await self._images.note_bases(build, self._bases(service, services))
                 built[name] = (await self._images.register(names[name], image["Id"], _recipe(service))).id
         finally:
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(remove_tree, stages)
                 for draft in drafts.values():
-                    await untag_image(self._engine, draft)
+                    await untag_image(self._images.engine, draft)
         return built
 
     async def _pull_bases(self, build: Build, service: Json, services: Json) -> None:
         if self._run.options.pull == "always":
-            local = {_tagged(each["image"]) for each in services.values() if "image" in each}
-            arguments = {key: value for key, value in service["build"].get("args", {}).items() if value}
-            for base in base_images(_dockerfile(service["build"]), arguments):
-                if _tagged(base) not in local and base not in service["build"].get("additional_contexts", ()):
-                    await self._pull(build, base, service)
+            for base in self._bases(service, services):
+                await self._pull(build, base, service)
+
+    def _bases(self, service: Json, services: Json) -> list[str]:
+        """List a service's base images, but for those that the project or this checkout builds."""
+        keys, local = (
+            service["build"],
+            {_tagged(each["image"]) for each in services.values() if "image" in each},
+        )
+        arguments = {key: value for key, value in keys.get("args", {}).items() if value}
+        return [
+            base
+            for base in base_images(_dockerfile(keys), arguments)
+            if _tagged(base) not in local and base not in keys.get("additional_contexts", ())
+            if not base.startswith(repository_prefix(self._run.registry.root))
+        ]
 
     async def _without_results(self, keys: Json, stage: Path) -> Json:
-        """The keys that move a context which holds our results: they would spoil Docker's cache."""
+        """Stage a context that holds our results, which would spoil Docker's cache. Return the keys that use it."""
         context = Path(keys["context"])
         if not (results := self._run.results_in(context)):
             return {}
@@ -146,9 +185,10 @@ class ComposeImages:
         return {"context": literal(str(stage)), **moved}
 
     def _catalog_name(self, name: str, service: Json) -> str:
-        """Without the build arguments, so that generations built from old ones go too."""
+        """Name a service's catalog. The build arguments are left out, so that builds from old ones expire too."""
         keys = service["build"]
-        return f"compose-{name}-{tree.combine([keys['context'], str(_dockerfile(keys)), keys.get('target', '')])[:8]}"
+        identity = hashing.combine([keys["context"], str(_dockerfile(keys)), keys.get("target", "")])
+        return f"compose-{name}-{identity[:8]}"
 
 
 def _dockerfile(keys: Json) -> Path:
@@ -156,7 +196,7 @@ def _dockerfile(keys: Json) -> Path:
 
 
 def _recipe(service: Json) -> str:
-    return tree.combine(
+    return hashing.combine(
         [json.dumps([service.get(key) for key in ("build", "image", "platform")], sort_keys=True)]
     )
 

@@ -1,39 +1,36 @@
-"""Docker build contexts: with packages added, and without our results."""
+"""Prepares a Docker build: stages its context, with packages and without our results, and finds its base images."""
 
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
-from dockerlanes import tree
+from dockerlanes.inputs.dockerignore import NAME as _IGNORE
+from dockerlanes.inputs.dockerignore import DockerIgnore, read_rules
 from dockerlanes.store.layout import remove_tree
-
-_IGNORE = ".dockerignore"
+from dockerlanes.util import tree
 
 
 def stage_context(
     context: Path, dockerfile: Path, packages: Mapping[str, Path], results: Sequence[Path], stage: Path
 ) -> Path:
-    """Mirrors a context with the packages in it and without our results, which would spoil Docker's cache.
+    """Mirror a context with the packages in it and without our results, which would spoil Docker's cache.
 
-    Docker itself still decides what the ignore file leaves out. Returns the Dockerfile to use.
+    Docker itself still decides what the ignore file leaves out. Return the Dockerfile to use.
     """
     own_rules = dockerfile.with_name(dockerfile.name + _IGNORE)
-    rules = _read(context / _IGNORE)
-    left_out = _surely_ignored(rules) if not own_rules.exists() else set()
-    left_out |= {
+    rules = read_rules(context / _IGNORE)
+    ignore = DockerIgnore("" if own_rules.exists() else rules)
+    ours = {
         _IGNORE,
         *(os.path.relpath(each, context) for each in results),
         *(f"packages/{name}" for name in packages),
     }
     inside = dockerfile.is_relative_to(context)
-    if inside:
-        left_out -= {
-            str(each) for each in (dockerfile.relative_to(context), *dockerfile.relative_to(context).parents)
-        }
-    _mirror(context, stage, left_out)
+    own = dockerfile.relative_to(context) if inside else Path()
+    needed = {str(each) for each in (own, *own.parents)}
+    _mirror(context, stage, lambda path: path not in needed and (path in ours or ignore.excludes(path)))
     # The folder that holds the results would otherwise appear between the first run and the second.
     for holder in (stage / each.parent.relative_to(context) for each in results):
         if holder != stage and not any(holder.glob("*")):
@@ -41,7 +38,7 @@ def stage_context(
     if (stage / "packages").is_symlink():
         (stage / "packages").unlink()
     for name, folder in packages.items():
-        _mirror(folder, stage / "packages" / name, set())
+        _mirror(folder, stage / "packages" / name, lambda _: False)
 
     kept = "".join(f"\n!packages/{name}\n!packages/{name}/**" for name in packages)
     if rules:
@@ -50,36 +47,16 @@ def stage_context(
     if own_rules.exists() and packages:
         staged = stage.with_name(f"{stage.name}.Dockerfile")
         shutil.copy(dockerfile, staged)
-        staged.with_name(staged.name + _IGNORE).write_text(f"{_read(own_rules)}{kept}\n", encoding="utf-8")
+        staged.with_name(staged.name + _IGNORE).write_text(
+            f"{read_rules(own_rules)}{kept}\n", encoding="utf-8"
+        )
     return dockerfile if staged.is_symlink() else staged
 
 
-def _read(path: Path) -> str:
-    return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
-
-
-def _surely_ignored(rules: str) -> set[str]:
-    """Paths that the rules name outright and that no exception can bring back, such as node_modules."""
-    lines = [line.strip() for line in rules.splitlines() if line.strip() and not line.startswith("#")]
-    exceptions = [PurePosixPath(line[1:].strip().lstrip("/")).parts for line in lines if line.startswith("!")]
-    named = {
-        str(PurePosixPath(line.lstrip("/"))).removeprefix("**/") for line in lines if not line.startswith("!")
-    }
-
-    def may_return(path: str) -> bool:
-        top = path.partition("/")[0]
-        return any(
-            not parts or "\\" in parts[0] or fnmatchcase(top, parts[0].replace("[^", "[!"))
-            for parts in exceptions
-        )
-
-    return {path for path in named if not re.search(r"[*?\[\\]", path) and not may_return(path)}
-
-
-def _mirror(source: Path, target: Path, left_out: set[str]) -> None:
+def _mirror(source: Path, target: Path, left_out: Callable[[str], bool]) -> None:
     target.mkdir(parents=True)
     folders = []
-    for path, is_folder in tree.walk(source, ".", left_out.__contains__):
+    for path, is_folder in tree.walk(source, ".", left_out, results=False):
         if is_folder:
             (target / path).mkdir()
             folders.append(path)
@@ -91,3 +68,30 @@ def _mirror(source: Path, target: Path, left_out: set[str]) -> None:
             shutil.copy2(source / path, target / path, follow_symlinks=False)
     for path in reversed(folders):
         shutil.copystat(source / path, target / path)
+
+
+def base_images(dockerfile: Path, arguments: Mapping[str, str]) -> list[str]:
+    """List the references in the FROM lines, as far as they are known without building."""
+    text = re.sub(
+        r"\\\s*\n", " ", dockerfile.read_text("utf-8-sig", "replace") if dockerfile.is_file() else ""
+    )
+    values: dict[str, str] = {}
+    stages = {"scratch"}
+    bases: list[str] = []
+
+    def value_of(match: re.Match[str]) -> str:
+        return values.get(match[1] or match[3]) or match[2] or "$"
+
+    for instruction, rest in re.findall(r"(?im)^\s*(ARG|FROM)\s+(.+)$", text):
+        words = [
+            word
+            for word in re.sub(r"\$\{(\w+)(?::-([^}]*))?\}|\$(\w+)", value_of, rest).split()
+            if word[:2] != "--"
+        ]
+        if instruction.upper() == "FROM" and words:
+            bases.append("$" if words[0].lower() in stages else words[0])
+            stages.update(name.lower() for name in words[2:3])
+        elif not bases:
+            for name, _, default in (word.partition("=") for word in words):
+                values[name] = arguments.get(name, default.strip("\"'"))
+    return [base for base in dict.fromkeys(bases) if "$" not in base]

@@ -1,23 +1,23 @@
-"""`clean`."""
+"""The `clean` command: removes what runs left, and old runs, builds and caches."""
 
 from typing import Annotated
 
 import anyio
 import typer
 
-from dockerlanes.cleaning.chore import Chore, OldRuns
-from dockerlanes.cli.flags import Flags, with_flags
-from dockerlanes.cli.project import find_project, open_project, say, warn
-from dockerlanes.durations import parse_duration
-from dockerlanes.errors import DockerlanesError, InputError
+from dockerlanes.cleanup.clean_request import CleanRequest, OldRuns
+from dockerlanes.cli.common.flags import Flags, with_flags
+from dockerlanes.cli.common.project import find_project, open_project, say, warn
+from dockerlanes.cli.common.store import store_of
 from dockerlanes.registry.settings import Options
-from dockerlanes.store.layout import Store
-from dockerlanes.text import plain
+from dockerlanes.util.durations import parse_duration
+from dockerlanes.util.errors import DockerlanesError, InputError
+from dockerlanes.util.text import plain
 
 _RUNS_KEPT = 10
 
 
-@with_flags("env_file", "runner")
+@with_flags("env_file", "runner", "reuse_dir", "reuse_max_age")
 def clean(
     flags: Flags,
     runs: Annotated[
@@ -32,18 +32,18 @@ def clean(
     builds: Annotated[bool, typer.Option("--builds", help="Also superseded images and packages.")] = False,
     caches: Annotated[bool, typer.Option("--caches", help="Also the lanes' caches.")] = False,
     everything: Annotated[
-        bool, typer.Option("--all", help="Every run, image, package and cache, and the timings.")
+        bool, typer.Option("--all", help="Every run, image, package, cache and stored pass, and the timings.")
     ] = False,
     log_dirs: Annotated[
         bool, typer.Option("--log-dirs", help="With a run, remove the folder that its --log-dir named.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be removed.")] = False,
 ) -> None:
-    """Remove what dead runs and --keep left. What a live run uses always stays.
+    """Remove what dead runs, --keep and `up` left. What a live run uses always stays.
 
     Example: dockerlanes clean --runs --builds --dry-run
     """
-    from dockerlanes.cleaning.steps import clean_up
+    from dockerlanes.cleanup.clean import clean_up
 
     old = None
     if runs or everything or keep_last is not None or older_than is not None:
@@ -57,15 +57,16 @@ def clean(
     except InputError:
         warn("the registry or a setting is not valid, so the default settings apply")
         options = Options()
-    chore = Chore(
-        Store(location.root), warn, dry_run, old, builds or everything, caches or everything, everything
+    request = CleanRequest(
+        store_of(flags, location), warn, dry_run, old, builds or everything, caches or everything, everything
     )
-    anyio.run(clean_up, chore, options)
-    for what in chore.removed:
+    request.reuse_dir, request.reuse_max_age = options.reuse_dir, options.reuse_max_age
+    anyio.run(clean_up, request, options)
+    for what in request.removed:
         print("would remove" if dry_run else "removed", plain(what))
-    if chore.stuck:
-        raise DockerlanesError("\n".join(f"could not remove {each}" for each in dict.fromkeys(chore.stuck)))
-    if not chore.removed:
+    if request.stuck:
+        raise DockerlanesError("\n".join(f"could not remove {each}" for each in dict.fromkeys(request.stuck)))
+    if not request.removed:
         say("Nothing to remove.")
 
 

@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""The `doctor` command: checks this machine and the registry."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,22 +7,23 @@ from functools import partial
 import anyio
 import typer
 
-from dockerlanes.cli.flags import Flags, with_flags
-from dockerlanes.cli.project import Project, find_project, open_project
-from dockerlanes.cli.selecting import select
-from dockerlanes.cli.stores import find_store
-from dockerlanes.errors import EngineError, InputError
-from dockerlanes.onboarding import checkup
-from dockerlanes.onboarding.findings import Finding
-from dockerlanes.reports.findings import render
-from dockerlanes.text import counted
+from dockerlanes.backends.container_platform import runs_in_pod
+from dockerlanes.cli.common.flags import Flags, with_flags
+from dockerlanes.cli.common.project import Project, find_project, open_project
+from dockerlanes.cli.common.selection import select
+from dockerlanes.cli.common.store import find_store
+from dockerlanes.onboarding import doctor as checks
+from dockerlanes.onboarding.doctor_up import check_up
+from dockerlanes.onboarding.findings import Finding, render
+from dockerlanes.util.errors import EngineError, InputError
+from dockerlanes.util.text import plural
 
 _INPUTS = {"registry", "credentials"}
 
 
 @with_flags("env_file", "live_mode", "runner")
 def doctor(flags: Flags) -> None:
-    """Check this machine, and say how to mend what is wrong.
+    """Check this machine, and say how to fix what is wrong.
 
     Example: dockerlanes doctor --env-file .env
     """
@@ -43,25 +44,31 @@ def _open(flags: Flags) -> tuple[Project | None, Finding]:
     try:
         project = open_project(flags, location)
     except InputError as error:
-        remedy = "Mend these. `dockerlanes schema` lets an editor check the files as you type."
+        remedy = "Fix these. `dockerlanes schema` lets an editor check the files as you type."
         return None, Finding("registry", "problem", str(error), remedy)
     return project, Finding(
-        "registry", "ok", f"{counted(len(project.registry.lanes), 'lane')} in {location.root}"
+        "registry", "ok", f"{plural(len(project.registry.lanes), 'lane')} in {location.root}"
     )
 
 
 def _check(flags: Flags, project: Project | None) -> Iterator[Finding]:
     registry, store = project.registry if project else None, find_store(flags)
-    if project and project.options.runner == "kubernetes":
-        yield anyio.run(checkup.check_cluster, project.options)
-    needed = not project or checkup.uses_docker(project.registry, project.options)
-    about_engine, left = anyio.run(partial(checkup.check_engine, needed=needed))
+    if project:
+        yield from anyio.run(checks.check_target, project.options)
+    needed = not project or checks.uses_docker(project.registry, project.options)
+    lanes = (
+        [lane for lane in project.registry.lanes.values() if not runs_in_pod(lane, project.options)]
+        if project
+        else []
+    )
+    about_engine, left = anyio.run(partial(checks.check_engine, registry, lanes, store, needed=needed))
     yield from about_engine
-    yield checkup.check_store(store)
-    yield from checkup.check_programs(registry, docker_needed=needed)
+    yield checks.check_store(store)
+    yield from checks.check_programs(registry, docker_needed=needed)
     if project:
         selected = []
         with suppress(InputError):
             selected = select(project, ()).lanes
-        yield from checkup.check_credentials(project.registry, project.access, selected)
-    yield checkup.check_leftovers(store, left)
+        yield from checks.check_credentials(project.registry, project.access, selected)
+    yield from anyio.run(partial(check_up, store, has_engine=left is not None))
+    yield checks.check_leftovers(store, left)

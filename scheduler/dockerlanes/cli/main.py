@@ -8,29 +8,35 @@ import sys
 
 import typer
 
-from dockerlanes.errors import DockerlanesError
+from dockerlanes.util.errors import DockerlanesError
 
 # Each command's module and function. Only the command that runs is imported, since start-up is most of its time.
 _COMMANDS = {
-    "all": "running.run_all",
-    "run": "running.run",
-    "rerun": "running.rerun",
-    "plan": "planning.plan",
-    "list": "listing.list_lanes",
+    "all": "all.run_all",
+    "run": "run.run",
+    "watch": "watch.watch",
+    "rerun": "rerun.rerun",
+    "plan": "plan.plan",
+    "list": "list.list_lanes",
     "timings": "timings.timings",
-    "runs": "stored.runs",
-    "logs": "stored.logs",
-    "report": "stored.report",
-    "build": "building.build",
-    "merge": "merging.merge",
-    "which": "ownership.which",
-    "audit": "ownership.audit",
+    "cases": "cases.cases",
+    "runs": "runs.runs",
+    "logs": "logs.logs",
+    "report": "report.report",
+    "build": "build.build",
+    "merge": "merge.merge",
+    "which": "which.which",
+    "audit": "audit.audit",
     "shell": "shell.shell",
+    "up": "up.up",
+    "down": "down.down",
+    "exec": "exec.exec_in",
+    "credentials": "credentials.credentials",
     "doctor": "doctor.doctor",
     "clean": "clean.clean",
-    "init": "starting.init",
-    "import": "importing.import_plan",
-    "schema": "starting.schema",
+    "init": "init.init",
+    "import": "import_.import_plan",
+    "schema": "schema.schema",
 }
 
 
@@ -45,7 +51,11 @@ def make_app(only: str | None = None) -> typer.Typer:
     for name, place in _COMMANDS.items():
         if only not in _COMMANDS or name == only:
             module, _, function = place.partition(".")
-            app.command(name)(getattr(importlib.import_module(f"dockerlanes.cli.{module}"), function))
+            loaded = importlib.import_module(f"dockerlanes.cli.{module}")
+            if isinstance(command := getattr(loaded, function), typer.Typer):
+                app.add_typer(command, name=name)
+            else:
+                app.command(name, cls=getattr(loaded, "COMMAND_CLASS", None))(command)
     return app
 
 
@@ -57,10 +67,20 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _serve(session: str | None) -> None:
+    if session:
+        from dockerlanes.cli.serve import serve
+
+        serve(*session.split())
+        raise typer.Exit
+
+
 def _root(
     version: bool = typer.Option(
         False, "--version", callback=_show_version, is_eager=True, help="Show the version."
     ),
+    # What `--on` starts on the other machine.
+    serve_remote_run: str | None = typer.Option(None, callback=_serve, is_eager=True, hidden=True),
 ) -> None:
     """Run Docker end-to-end test suites in weighted lanes.
 
@@ -76,22 +96,21 @@ def main() -> None:
             make_app(next(iter(sys.argv[1:]), None))(prog_name="dockerlanes")
         finally:
             _flush()
+            # Skip the garbage collection at exit, which takes about 30 ms.
+            gc.freeze()
     except DockerlanesError as error:
-        sys.exit(_complain(str(error), error.exit_code))
+        sys.exit(_print_error(str(error), error.exit_code))
     except BrokenPipeError:
         _flush()
     except OSError as error:
-        sys.exit(
-            _complain(
-                f"{error.strerror or error}: {error.filename or ''}".rstrip(": "), DockerlanesError.exit_code
-            )
-        )
+        message = f"{error.strerror or error}: {error.filename or ''}".rstrip(": ")
+        sys.exit(_print_error(message, DockerlanesError.exit_code))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
 
 
 def _flush() -> None:
-    """A reader that has gone, as with `| head`, changes no exit code."""
+    """Flush standard output. A closed pipe, as after `| head`, does not change the exit code."""
     try:
         if sys.stdout:
             sys.stdout.flush()
@@ -100,8 +119,12 @@ def _flush() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _complain(message: str, exit_code: int) -> int:
-    from dockerlanes.text import plain
+def _print_error(message: str, exit_code: int) -> int:
+    from dockerlanes.secrets.masking.extraction import environment_secrets
+    from dockerlanes.secrets.masking.masker import Masker
+    from dockerlanes.util.text import plain
 
+    # An error before the run can quote a setting, such as a proxy's or an engine's URL.
+    message = Masker(environment_secrets(os.environ)).text(message)
     print("\n".join(f"error: {line}" for line in plain(message).splitlines()), file=sys.stderr)
     return exit_code

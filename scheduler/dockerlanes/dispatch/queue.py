@@ -4,9 +4,9 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from dockerlanes.dispatch.jobs import Job, Stage
+from dockerlanes.model.jobs import Job, Stage
 
-NOBODY = -1
+NO_JOB = -1
 
 
 class _Branch:
@@ -28,8 +28,13 @@ class ReadyQueue:
     A job is known by its priority: its index in `jobs`, where the highest goes first.
     """
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        shapes = dict.fromkeys((job.stage, job.claims) for job in jobs)
+    def __init__(self, jobs: Sequence[Job], groups: Mapping[str, str] = {}) -> None:
+        """A job in one of `groups` fits only while there is room in a pool of that name."""
+        keys = [
+            (job.stage, (*job.claims, (groups[job.name], 1)) if job.name in groups else job.claims)
+            for job in jobs
+        ]
+        shapes = dict.fromkeys(keys)
         users = Counter(pool for _, claims in shapes for pool, _ in claims)
         self._roots = {stage: _Branch() for stage, _ in shapes}
         paths = {}
@@ -41,14 +46,14 @@ class ReadyQueue:
                     children[claim] = _Branch(*claim)
                 path.append(children[claim])
             paths[stage, claims] = path
-        self._paths = [paths[job.stage, job.claims] for job in jobs]
+        self._paths = [paths[key] for key in keys]
 
     def add(self, priority: int) -> None:
-        displaced = NOBODY
+        displaced = NO_JOB
         for branch in reversed(self._paths[priority]):
             heads = branch.heads
-            best = heads[-1] if heads else NOBODY
-            if displaced != NOBODY:
+            best = heads[-1] if heads else NO_JOB
+            if displaced != NO_JOB:
                 del heads[bisect_left(heads, displaced)]
             insort(heads, priority)
             if best > priority:
@@ -56,27 +61,27 @@ class ReadyQueue:
             displaced = best
 
     def remove(self, priority: int) -> None:
-        successor = NOBODY
+        successor = NO_JOB
         for branch in reversed(self._paths[priority]):
             heads = branch.heads
-            if successor != NOBODY:
+            if successor != NO_JOB:
                 insort(heads, successor)
             if heads[-1] != priority:
                 del heads[bisect_left(heads, priority)]
                 return
             heads.pop()
-            successor = heads[-1] if heads else NOBODY
+            successor = heads[-1] if heads else NO_JOB
 
-    def first_fit(self, stages: Iterable[Stage | None], free: Mapping[str, int], passed: list[int]) -> int:
-        """The best job that fits, or NOBODY. Adds to `passed` the best job of each branch ruled out."""
-        best = NOBODY
+    def first_fit(self, stages: Iterable[Stage | None], free: Mapping[str, int], skipped: list[int]) -> int:
+        """Return the best job that fits, or NO_JOB. Add to `skipped` the best job of each branch ruled out."""
+        best = NO_JOB
         for stage in stages:
             if root := self._roots.get(stage):
-                best = self._search(root, 1, best, free, passed)
+                best = self._search(root, 1, best, free, skipped)
         return best
 
     def _search(
-        self, branch: _Branch, depth: int, best: int, free: Mapping[str, int], passed: list[int]
+        self, branch: _Branch, depth: int, best: int, free: Mapping[str, int], skipped: list[int]
     ) -> int:
         for priority in reversed(branch.heads):
             if priority <= best:
@@ -86,7 +91,7 @@ class ReadyQueue:
                 return priority
             child = path[depth]
             if child.amount <= free[child.pool]:
-                best = self._search(child, depth + 1, best, free, passed)
+                best = self._search(child, depth + 1, best, free, skipped)
             else:
-                passed.append(priority)
+                skipped.append(priority)
         return best

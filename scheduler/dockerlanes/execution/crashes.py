@@ -1,4 +1,4 @@
-"""An exception that we did not expect stops the run in order, as a broken environment does."""
+"""Turns an unexpected exception into an orderly stop of the run, as for a broken environment."""
 
 import asyncio
 import threading
@@ -6,29 +6,29 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from dockerlanes.errors import DockerlanesError
-from dockerlanes.runners.context import RunContext
+from dockerlanes.backends.environment import RunEnvironment
+from dockerlanes.util.errors import DockerlanesError
 
 CRASH_LOG = "_crash.log"
 
 
 @contextmanager
-def contained(run: RunContext) -> Iterator[None]:
-    """Left to spread, it would cancel the other tasks, and those wait for their lanes before they give way."""
+def stop_run_on_crash(run: RunEnvironment) -> Iterator[None]:
+    """Stop the run if the block raises. The exception would otherwise cancel tasks that wait for their lanes."""
     try:
         yield
     except Exception as error:
         _report(run, error)
 
 
-async def contain(run: RunContext, work: Callable[[], Awaitable[None]]) -> None:
-    with contained(run):
+async def run_or_stop(run: RunEnvironment, work: Callable[[], Awaitable[None]]) -> None:
+    with stop_run_on_crash(run):
         await work()
 
 
 @contextmanager
-def contained_in_callbacks(run: RunContext) -> Iterator[None]:
-    """Lanes' output is read by threads and by callbacks of the event loop, which have no caller."""
+def stop_run_on_callback_crash(run: RunEnvironment) -> Iterator[None]:
+    """Stop the run if a thread or an event loop callback raises. They read lanes' output, and have no caller."""
     asyncio.get_running_loop().set_exception_handler(
         lambda _, context: _report(run, context["exception"]) if "handle" in context else None
     )
@@ -40,17 +40,15 @@ def contained_in_callbacks(run: RunContext) -> Iterator[None]:
         threading.excepthook = usual
 
 
-def _report(run: RunContext, error: BaseException) -> None:
+def _report(run: RunEnvironment, error: BaseException) -> None:
     cause = error
     while isinstance(cause, BaseExceptionGroup):
         cause = cause.exceptions[0]
     if isinstance(cause, DockerlanesError):
         # Whatever it was, the run did not end as it should.
-        run.break_down(DockerlanesError(str(cause)))
+        run.fail_run(DockerlanesError(str(cause)))
         return
     path = run.folder / CRASH_LOG
     with suppress(OSError), path.open("a", encoding="utf-8", errors="replace") as log:
         log.write(run.masker.text("".join(traceback.format_exception(error))))
-    run.break_down(
-        DockerlanesError(f"internal error ({type(cause).__name__}: {cause}); please report {path}")
-    )
+    run.fail_run(DockerlanesError(f"internal error ({type(cause).__name__}: {cause}); please report {path}"))

@@ -1,229 +1,370 @@
-"""One attempt from `prepare` to its result. Every runner's lanes pass through here."""
+"""Takes one attempt from `prepare` to its result, whatever its runner."""
 
+import os
 import time
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 import anyio
 
-from dockerlanes.errors import DockerlanesError, SetupError
-from dockerlanes.execution.lending import Lender
-from dockerlanes.runners import artifacts
-from dockerlanes.runners.attempt import Attempt, WithdrawnError
-from dockerlanes.runners.attended import Attended
-from dockerlanes.runners.host import LaneHost, host_lane
-from dockerlanes.runners.protocol import PASSED, Verdict, Workload, cancelled
-from dockerlanes.store.layout import remove_tree
-from dockerlanes.store.results import AttemptResult, Case, Step, now
+from dockerlanes.backends import artifacts, pipelines
+from dockerlanes.backends.connections import Backends
+from dockerlanes.backends.docker.script_logs import publish_container_logs
+from dockerlanes.backends.host.processes import ProcessGroup
+from dockerlanes.backends.host.workspace import HostWorkspace, read_lane_env
+from dockerlanes.backends.protocol import PASSED, NotStartedError, Runner, Teardown, Verdict, cancelled, error
+from dockerlanes.backends.runners import open_runner
+from dockerlanes.backends.spec import AttemptSpec
+from dockerlanes.cleanup.attempt_record import AttemptRecord
+from dockerlanes.execution import rules
+from dockerlanes.execution.attempt import Attempt
+from dockerlanes.execution.attempt_evidence import AttemptEvidence
+from dockerlanes.model.costs import working_seconds
+from dockerlanes.model.results import AttemptResult, Focus, Step, Usage, now
+from dockerlanes.util.errors import DockerlanesError, SetupError
+
+if TYPE_CHECKING:
+    from dockerlanes.builds.snapshots import Snapshots
 
 
 @dataclass(frozen=True)
-class Tried:
+class AttemptOutcome:
+    spec: AttemptSpec
     result: AttemptResult
     verdict: Verdict
-    # The last output of `run`, by which a retry is judged.
+    # The last output of a failed `run`, by which a retry is judged.
     tail: str
+    # Its containers stay for inspection, and these commands lead into them.
+    kept: bool
+    kept_commands: str | None
+    # The files that failed or did not finish, if the reports tie every failure to one.
+    unfinished_files: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Keeps a lane's first attempt waiting, with all but its command started."""
+
+    wait: Callable[[], Awaitable[None]]
+    # The lane's test files and its focus, which are final once `wait` has returned.
+    scope: Callable[[], tuple[Sequence[str], Focus | None]]
+    # Closed after the verdict has been shown. It takes the attempt's report lock and its removal.
+    later: AsyncExitStack
 
 
 class Lifecycle:
-    def __init__(self, attempt: Attempt, lender: Lender) -> None:
+    def __init__(
+        self,
+        spec: AttemptSpec,
+        attempt: Attempt,
+        backends: Backends,
+        snapshots: "Snapshots | None",
+        files: Sequence[str],
+        hold: Hold | None = None,
+    ) -> None:
+        """`files` are all of the lane's test files. A retry's `spec` may have fewer."""
+        self._spec = spec
+        self._files = files
+        self._hold = hold
         self._attempt = attempt
-        self._lender = lender
-        self._host = LaneHost(attempt)
+        self._backends = backends
+        self._snapshots = snapshots
+        self._record = AttemptRecord(spec, attempt.elapsed)
+        self._processes = ProcessGroup(
+            attempt, backends, self._record.save, spec.run.open_log, attempt.add_secrets
+        )
+        self._processes.inherited = spec.inherited
+        self._workspace = HostWorkspace(spec, attempt)
         self._steps: list[Step] = []
-        self._cases: list[Case] | None = None
-        self._tail: str | None = None
-        self._spent = 0.0
+        self._prepare_seconds = 0.0
+        self._addresses: dict[str, str] | None = None
+        # How the command of `run` ended.
+        self._command: Verdict | None = None
+        self._usage: Usage | None = None
+        self._evidence = AttemptEvidence()
+        self._kept_commands: str | None = None
 
-    async def run(self, limited_keys: Sequence[str]) -> Tried | None:
-        """None where the run halted before anything of the attempt had started."""
-        attempt, lane = self._attempt, self._attempt.lane
-        try:
-            async with self._lender.lend(attempt, limited_keys) if lane.providers else nullcontext():
-                verdict = await self._steps_in_order()
-        except WithdrawnError:
-            verdict = cancelled(str(attempt.run.halted.reason))
-        except (DockerlanesError, OSError) as problem:
-            verdict = attempt.fault(problem)
-        if verdict.outcome == "cancelled" and not attempt.begun:
-            return None
+    async def run(
+        self,
+        report_lock: AbstractAsyncContextManager[None],
+        credentials: AbstractAsyncContextManager[dict[str, str]],
+    ) -> AttemptOutcome:
+        """Raise NotStartedError if the run halted before anything of the attempt had started."""
+        attempt = self._attempt
+        if self._spec.lane.prepare or self._spec.login_places:
+            # A token that the attempt makes must not be shown before it is known.
+            attempt.output.pause_echo()
+        if self._hold:
+            self._spec = replace(self._spec, hold=partial(self._await_release, self._hold, report_lock))
+            report_lock = nullcontext()
+
+        async def run_steps() -> Verdict:
+            async with report_lock, credentials as variables:
+                self._spec = replace(self._spec, credentials=variables)
+                return await self._run_steps()
+
+        with self._spec.run.meter.measuring(attempt.key, self._spec.lane.name) as account:
+            verdict = await self._verdict_of(run_steps)
+        self._usage = account.usage(working_seconds(attempt.stopwatch.read()))
+        if verdict.outcome == "cancelled" and attempt.slot is None:
+            self._record.close()
+            await attempt.output.resume_echo()
+            raise NotStartedError
+        if self._is_left_up():
+            await attempt.output.resume_echo()
+            return self._outcome(verdict)
         attempt.begin(even_if_halted=True)
+        attempt.spend_on("collecting")
         try:
             try:
-                verdict = await self._weigh_evidence(verdict)
+                verdict = await self._evidence.judge(self._spec, self._files, verdict)
+                verdict = await self._evidence.read_measurements(self._spec, verdict)
             finally:
                 await self._deliver_artifacts()
+                self._record.close()
+                failed = not verdict.passed and verdict.outcome != "cancelled"
+                await publish_container_logs(self._spec, attempt.output, failed=failed)
+                await self._spec.run.outputs.settle(
+                    self._spec.lane.name, self._spec.serial, passed=verdict.passed
+                )
         except (DockerlanesError, OSError) as problem:
             fault = attempt.fault(problem)
             verdict = fault if verdict.passed else verdict
-        return self._conclude(verdict)
+        await attempt.output.resume_echo()
+        return self._outcome(verdict)
 
-    async def _steps_in_order(self) -> Verdict:
-        attempt, lane = self._attempt, self._attempt.lane
+    async def _await_release(
+        self, hold: Hold, report_lock: AbstractAsyncContextManager[None], spec: AttemptSpec
+    ) -> AttemptSpec:
+        """`spec` is the runner's, which may start from a snapshot."""
+        await hold.wait()
+        self._attempt.restart_clock()
+        spec.run.meter.accounts[self._attempt.key].restart_clock()
+        await hold.later.enter_async_context(report_lock)
+        self._files, focus = hold.scope()
+        self._spec = replace(self._spec, files=self._files, focus=focus, hold=None)
+        self._record_container()
+        return replace(spec, files=self._files, focus=focus, hold=None)
+
+    async def _verdict_of(self, work: Callable[[], Awaitable[Verdict]]) -> Verdict:
         try:
-            verdict = await self._step("prepare") if lane.prepare else PASSED
+            return await work()
+        except NotStartedError:
+            return cancelled(str(self._spec.run.stop_scheduling.reason))
+        except (DockerlanesError, OSError) as problem:
+            return self._attempt.fault(problem)
+
+    async def _run_steps(self) -> Verdict:
+        attempt, lane = self._attempt, self._spec.lane
+        try:
+            await self._protect_volumes()
+            verdict = await self._step("prepare", self._prepare) if lane.prepare else PASSED
             if verdict.passed:
-                verdict = await self._step("run")
-            if not verdict.passed:
-                self._tail = attempt.output.tail()
-            if lane.cleanup and attempt.begun:
-                cleaned = await self._step("cleanup")
+                verdict = await self._step("run", self._run)
+            if not verdict.passed or lane.junit or lane.cleanup:
+                self._evidence.tail = attempt.output.tail()
+            if lane.cleanup and attempt.slot is not None and not self._is_left_up():
+                cleaned = await self._step("cleanup", self._clean_up)
+                self._record.cleaned()
                 if not cleaned.passed and verdict.passed:
                     verdict = cleaned
                 elif not cleaned.passed:
                     attempt.output.note(str(cleaned.reason))
+                    self._evidence.has_second_fault = True
             return verdict
         finally:
+            attempt.spend_on("removal")
             with anyio.CancelScope(shield=True):
-                await self._host.close()
+                await (self._leave() if self._is_left_up() else self._close_host())
 
-    async def _step(self, name: Literal["prepare", "run", "cleanup"]) -> Verdict:
-        attempt, began = self._attempt, time.monotonic()
-        try:
-            verdict = await {"prepare": self._prepare, "run": self._run, "cleanup": self._clean_up}[name]()
-        except WithdrawnError:
-            verdict = cancelled(str(attempt.run.halted.reason))
-        except (DockerlanesError, OSError) as problem:
-            verdict = attempt.fault(problem)
-        elapsed = round(min(time.monotonic() - began, attempt.elapsed), 3)
+    async def _close_host(self) -> None:
+        kept_commands = await self._processes.close(self._teardown())
+        self._kept_commands = kept_commands or self._kept_commands
+        await self._processes.take_back(self._workspace.folders())
+        await self._workspace.close()
+        await self._workspace.collect("cleanup")
+
+    def _is_left_up(self) -> bool:
+        return self._spec.stays_up and self._spec.run.run_lock.is_up
+
+    async def _leave(self) -> None:
+        """Leave the attempt unfinished, with the record by which `down` runs its `cleanup`."""
+        self._record.save(self._host_variables())
+        await self._processes.leave()
+
+    async def _protect_volumes(self) -> None:
+        """Keep `clean --caches` from removing, while the run lasts, a volume that `mounts` names."""
+        lane = self._spec.lane
+        for options in (lane, *lane.services.values()):
+            for mount in options.all_mounts:
+                if not mount.is_path:
+                    await anyio.to_thread.run_sync(self._spec.run.run_lock.use, mount.source)
+
+    async def _step(self, name: rules.StepName, work: Callable[[], Awaitable[Verdict]]) -> Verdict:
+        began = time.monotonic()
+        verdict = await self._verdict_of(work)
+        elapsed = round(min(time.monotonic() - began, self._attempt.elapsed()), 3)
         self._steps.append(
             Step(name=name, outcome=verdict.outcome, status=verdict.status, elapsed_seconds=elapsed)
         )
-        if name == "run" or verdict.passed or (name == "prepare" and verdict.outcome == "cancelled"):
-            return verdict
-        return Verdict("error", verdict.status, f"{name} failed: {verdict.reason}")
+        return rules.step_verdict(name, verdict)
 
     async def _prepare(self) -> Verdict:
-        attempt, began = self._attempt, time.monotonic()
-        assert attempt.lane.prepare
+        attempt, spec, workspace = self._attempt, self._spec, self._workspace
+        assert spec.lane.prepare
+        attempt.spend_on("prepare")
         attempt.begin()
-        handed_on = self._host.private_folder() / "env"
-        handed_on.touch()
-        variables = self._host.variables() | {"LANE_ENV": str(handed_on)}
-        verdict = await self._host.run(
-            attempt.lane.prepare, variables, attempt.timeout, idle=attempt.lane.idle_timeout
+        await workspace.open()
+        await workspace.watch()
+        began = time.monotonic()
+        lane_env = workspace.private_folder() / "env"
+        lane_env.touch()
+        variables = self._host_variables() | {"LANE_ENV": str(lane_env)}
+        verdict = await self._processes.run(
+            spec.lane.prepare, variables, spec.timeout, idle=spec.lane.idle_timeout
         )
-        self._spent = time.monotonic() - began
+        self._prepare_seconds = time.monotonic() - began
         # Even a `prepare` that failed may have named something for `cleanup` to remove.
-        attempt.prepared, malformed = _read_assignments(handed_on)
-        attempt.conceal(attempt.run.access.secrets_among(attempt.prepared))
+        prepared, malformed = await anyio.to_thread.run_sync(read_lane_env, lane_env)
+        self._spec = replace(spec, prepared=prepared)
+        attempt.add_secrets(spec.run.access.secrets_among(prepared))
+        if not spec.login_places:
+            await attempt.output.resume_echo()
+        await workspace.collect("prepare")
         if malformed and verdict.passed:
             raise SetupError(f"line {malformed} of $LANE_ENV is not KEY=value")
         return verdict
 
     async def _run(self) -> Verdict:
-        attempt = self._attempt
-        async with self._runner() as workload:
-            # Nothing may be raised through a runner, whose task group would wrap it.
-            try:
-                with attempt.stopping.scope() as starting:
-                    await workload.start()
-                if not starting.cancelled_caught:
-                    attempt.verdict = await attempt.supervise(
-                        workload, attempt.timeout, idle=attempt.lane.idle_timeout, spent=self._spent
-                    )
-            except WithdrawnError:
-                attempt.verdict = cancelled(str(attempt.run.halted.reason))
-            except (DockerlanesError, OSError) as problem:
-                attempt.verdict = attempt.fault(problem)
-        verdict, aborted = attempt.verdict, attempt.aborted
-        # A dead service explains a failure and spoils a pass. A signal that came after the exit changes nothing.
-        if aborted and (not verdict or (aborted.outcome == "error" and verdict.outcome != "timed-out")):
-            return aborted
+        attempt, spec = self._attempt, self._spec
+        attempt.spend_on("starting")
+        if spec.lane.image and spec.lane.cleanup:
+            await self._workspace.open()
+        if self._snapshots and spec.lane.snapshot:
+            with attempt.stopping.scope():
+                spec = await self._snapshots.for_attempt(spec, attempt, self._processes, self._workspace)
+            if attempt.aborted:
+                return attempt.aborted
+        if sources := await self._processes.proxied_mounts(spec.lane):
+            spec, self._spec = (replace(each, mount_sources=sources) for each in (spec, self._spec))
+        runner = await open_runner(spec, attempt, self._backends, self._processes, self._workspace)
+        try:
+            async with attempt.background_tasks():
+                with attempt.abort_on_error():
+                    await self._run_command(runner)
+                with anyio.CancelScope(shield=True):
+                    await self._collect(runner)
+        finally:
+            attempt.spend_on("removal")
+            if self._hold and self._command:
+                self._hold.later.push_async_callback(self._close, runner)
+            else:
+                await self._close(runner)
+        verdict = self._run_verdict()
         assert verdict
+        if verdict.status == pipelines.REFUSED_STATUS and pipelines.NO_PIPEFAIL in attempt.output.tail():
+            return error(pipelines.NO_PIPEFAIL)
         return verdict
 
-    def _runner(self) -> AbstractAsyncContextManager[Workload]:
-        if not self._attempt.lane.image:
-            return host_lane(self._host)
-        if isinstance(self._attempt.lane.run, Attended):
-            from dockerlanes.runners.terminal import entered_container
+    async def _close(self, runner: Runner) -> None:
+        with anyio.CancelScope(shield=True), self._attempt.abort_on_error():
+            self._kept_commands = await runner.close(self._teardown())
 
-            return entered_container(self._host)
-        if self._attempt.run.options.runner == "kubernetes":
-            from dockerlanes.runners.pods.lane import pod_lane
+    async def _run_command(self, runner: Runner) -> None:
+        attempt, lane = self._attempt, self._spec.lane
+        with attempt.stopping.scope() as starting:
+            # The command runs before `start` returns, and we may be killed in between.
+            if not self._spec.hold:
+                attempt.once_begun(self._record_container)
+            self._addresses = await runner.start()
+            self._record_container()
+        if not starting.cancelled_caught:
+            attempt.spend_on("command")
+            self._command = await attempt.supervise(
+                runner, self._spec.timeout, idle=lane.idle_timeout, spent=self._prepare_seconds
+            )
 
-            return pod_lane(self._attempt)
-        from dockerlanes.runners.container import container_lane
+    def _record_container(self) -> None:
+        if self._spec.lane.image:
+            self._record.save(self._host_variables() if self._spec.lane.cleanup else {})
 
-        return container_lane(self._attempt)
+    async def _collect(self, runner: Runner) -> None:
+        attempt = self._attempt
+        attempt.spend_on("collecting")
+        if self._command and self._command is not attempt.aborted:
+            with attempt.abort_on_error():
+                await runner.check_services()
+        output = await runner.collect()
+        verdict = self._run_verdict()
+        self._evidence.has_second_fault = bool(output.problem_if_passed)
+        if problem := output.problem or (output.problem_if_passed if verdict and verdict.passed else None):
+            attempt.fault(problem)
+
+    def _run_verdict(self) -> Verdict | None:
+        attempt = self._attempt
+        return rules.run_verdict(self._command, attempt.error) if self._command else attempt.aborted
+
+    def _teardown(self) -> Teardown:
+        return rules.teardown_after(self._run_verdict(), keep_failed=self._spec.run.options.keep)
 
     async def _clean_up(self) -> Verdict:
-        attempt = self._attempt
-        assert attempt.lane.cleanup
-        allowance = attempt.run.options.cleanup_timeout
-        return await self._host.run(attempt.lane.cleanup, self._host.variables(), allowance, cleaning=True)
+        command, timeout = self._spec.lane.cleanup, self._spec.run.options.cleanup_timeout
+        assert command
+        self._attempt.spend_on("cleanup")
+        await self._workspace.open()
+        await self._workspace.watch()
+        return await self._processes.run(command, self._host_variables(), timeout, cleaning=True)
 
-    def _collected(self) -> list[Path]:
-        attempt = self._attempt
-        collected = attempt.inbox if attempt.lane.image or attempt.lane.artifacts else None
-        return [folder for folder in (self._host.artifacts, collected) if folder]
+    def _host_variables(self) -> dict[str, str]:
+        workspace = self._workspace
+        return self._spec.environment(workspace.place(), self._addresses) | workspace.compose_variables
 
     async def _deliver_artifacts(self) -> None:
-        attempt = self._attempt
-        for source in self._collected():
-            try:
-                # Most lanes leave nothing, and then this is all that it takes.
-                source.rmdir()
-            except FileNotFoundError:
-                continue
-            except OSError:
-                await anyio.to_thread.run_sync(
-                    artifacts.deliver, source, attempt.folder, attempt.run.masker, attempt.output.note
-                )
-                await anyio.to_thread.run_sync(remove_tree, source)
+        spec = self._spec
+        # Most lanes leave nothing, and then this is all that it takes.
+        with suppress(OSError):
+            spec.inbox("artifacts").rmdir()
+        sources = artifacts.SOURCES if spec.lane.image or spec.lane.artifacts else artifacts.SOURCES[:1]
+        if any(os.path.lexists(spec.inbox(source)) for source in sources):
+            await anyio.to_thread.run_sync(
+                artifacts.deliver_all,
+                spec.inbox,
+                spec.folder,
+                spec.run.masker,
+                self._attempt.output.note,
+                spec.has_secrets,
+            )
 
-    async def _weigh_evidence(self, verdict: Verdict) -> Verdict:
-        attempt, lane = self._attempt, self._attempt.lane
-        if not lane.junit:
-            return verdict
-        from dockerlanes.execution.evidence import find_reports, judge
-
-        reports = find_reports(self._collected(), lane.junit)
-        evidence = await anyio.to_thread.run_sync(
-            judge, reports, lane.expect_cases, lane.allow_skips, attempt.run.masker.text
-        )
-        self._cases = evidence.cases
-        if verdict.passed and evidence.problem:
-            return Verdict("failed", 1, evidence.problem)
-        if verdict.passed and evidence.flaky:
-            return Verdict("flaky", 0, evidence.flaky)
-        return verdict
-
-    def _conclude(self, verdict: Verdict) -> Tried:
-        attempt = self._attempt
-        reason = verdict.reason and attempt.run.masker.text(verdict.reason)
-        if reason:
-            attempt.output.note(f"{verdict.outcome}: {reason}")
+    def _outcome(self, verdict: Verdict) -> AttemptOutcome:
+        attempt, given, by_file = self._attempt, list(self._spec.files), self._evidence.by_file
+        # With any other end, the reports may lack cases and not show it.
+        if by_file and not (verdict.passed or (by_file.failed and rules.is_test_failure(verdict))):
+            by_file = None
+        if verdict.reason:
+            attempt.output.flush()
+            attempt.output.note(f"{verdict.outcome}: {verdict.reason}")
         result = AttemptResult(
-            attempt=attempt.number,
+            attempt=self._spec.number,
             status=verdict.status,
             recorded_outcome=verdict.outcome,
-            reason=reason,
+            reason=verdict.reason,
             started_at=attempt.started_at,
             finished_at=now(),
-            elapsed_seconds=round(attempt.elapsed, 3),
+            elapsed_seconds=round(attempt.elapsed(), 3),
             timed_out=verdict.outcome == "timed-out",
             no_output_timed_out=verdict.silent,
             steps=self._steps,
-            cases=self._cases,
-            usage=attempt.usage,
+            time_spent=attempt.stopwatch.read(),
+            cases=self._evidence.cases,
+            usage=self._usage,
+            measurements=self._evidence.measured or None,
+            files=given if len(given) < len(self._files) else None,
+            file_seconds=(by_file and by_file.seconds) or None,
+            failed_files=(by_file and by_file.failed) or None,
         )
-        if self._tail is None:
-            self._tail = "" if verdict.passed else attempt.output.tail()
-        return Tried(result, verdict, self._tail)
-
-
-def _read_assignments(path: Path) -> tuple[dict[str, str], int | None]:
-    """KEY=value lines, with values as they stand, and the number of the first line that is not one."""
-    variables, malformed = {}, None
-    for number, line in enumerate(path.read_text("utf-8-sig", "surrogateescape").split("\n"), 1):
-        name, equals, value = line.partition("=")
-        if equals and name.isidentifier() and "\0" not in value:
-            variables[name] = value
-        elif line.strip() and not line.startswith("#"):
-            malformed = malformed or number
-    return variables, malformed
+        tail = "" if verdict.passed else self._evidence.tail if self._steps else attempt.output.tail()
+        kept, unfinished = self._teardown().keep, by_file.unfinished if by_file else None
+        return AttemptOutcome(self._spec, result, verdict, tail, kept, self._kept_commands, unfinished)

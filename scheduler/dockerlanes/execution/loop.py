@@ -1,173 +1,209 @@
-"""The run loop: it alone talks to the dispatcher, and starts what that chooses."""
+"""The run loop: it starts what the dispatcher chooses, and alone owns the pools, the slots and what was built.
 
-import heapq
-import itertools
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, closing
+The task of a job changes none of that. It sends requests, which the loop handles in order.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 
 import anyio
+from anyio.abc import TaskGroup
 
-from dockerlanes.dispatch.dispatcher import Dispatcher
-from dockerlanes.dispatch.jobs import Job
-from dockerlanes.execution.crashes import contain, contained
-from dockerlanes.execution.lending import Lender
-from dockerlanes.execution.phases import Phases
-from dockerlanes.execution.retries import LaneRun
-from dockerlanes.planning.plan import Plan
-from dockerlanes.reports.display import Display
-from dockerlanes.runners.attempt import Attempt, WithdrawnError
-from dockerlanes.runners.context import RunContext
-from dockerlanes.runners.protocol import cancelled
-from dockerlanes.store.events import LaneAbandoned, RunHalted
-from dockerlanes.store.layout import lane_log
+from dockerlanes.backends.built import Built
+from dockerlanes.backends.environment import RunEnvironment
+from dockerlanes.backends.protocol import cancelled
+from dockerlanes.dispatch.dispatcher import Stagger
+from dockerlanes.execution.build_jobs import BuildJobs, BuildOutcome
+from dockerlanes.execution.crashes import run_or_stop, stop_run_on_crash
+from dockerlanes.execution.reservation import FreePools, LaneRequest, Reservation, TakePools, TakeTurn
+from dockerlanes.execution.shared_pools import SharedPools
+from dockerlanes.model.events import LaneAbandoned, PoolsFreed, PoolsTaken, RunHalted
+from dockerlanes.model.jobs import Job
+from dockerlanes.util.concurrency import Broadcast
 
 
-class Loop:
-    def __init__(self, run: RunContext, plan: Plan, phases: Phases, files: Mapping[str, list[str]]) -> None:
-        self.run = run
-        self.dispatcher = Dispatcher(plan.jobs, plan.graph.limits)
-        self.dispatching = True
+@dataclass(frozen=True)
+class _JobEnded:
+    job: Job
+    passed: bool
+    build: BuildOutcome | None = None
+
+
+@dataclass(frozen=True)
+class _Withhold:
+    source: str
+    amounts: Mapping[str, int]
+
+
+class _NextRound:
+    pass
+
+
+_Request = LaneRequest | _JobEnded | _Withhold | _NextRound
+
+
+class RunLoop:
+    def __init__(
+        self,
+        run: RunEnvironment,
+        pools: SharedPools,
+        builds: BuildJobs,
+        run_lane: Callable[[str, Built, Reservation], Awaitable[bool]],
+        after_lane: Callable[[str, Built], Awaitable[None]],
+    ) -> None:
+        """`run_lane` returns whether the lane passed. `after_lane` runs once its pools are free."""
+        self.built = Built(run.registry)
         self.cancel_reason: str | None = None
-        self.starting = anyio.Lock()
-        self.next_start = 0.0
-        self.free_slots: list[int] = []
-        self.new_slots = itertools.count()
-        self._phases = phases
-        self._files = files
-        self._lender = Lender(run)
-        self._seats: dict[str, _Seat] = {}
+        self._run = run
+        self._shared = pools
+        self._dispatcher = pools.dispatcher
+        self._next_round: asyncio.TimerHandle | None = None
+        self._builds = builds
+        self._run_lane = run_lane
+        self._after_lane = after_lane
+        self._stagger = Stagger(run.options.start_gap)
+        self._dispatching = True
         self._failures = 0
-        self._changed = anyio.Event()
+        self._reservations: dict[str, Reservation] = {}
+        self._resuming: dict[str, asyncio.Future[int]] = {}
+        self._requests: deque[_Request] = deque()
+        self._changes = Broadcast()
 
-    @property
-    def in_use(self) -> Mapping[str, int]:
-        return self.dispatcher.in_use
+    async def run(self) -> None:
+        """Run the jobs until each has ended or been dropped."""
+        async with anyio.create_task_group() as tasks:
+            with stop_run_on_crash(self._run), closing(self._shared):
+                self._shared.join()
+                while not self._dispatcher.done:
+                    self._shared.refresh()
+                    while (
+                        self._dispatching and (job := self._dispatcher.take()) and self._shared.confirm(job)
+                    ):
+                        self._start(job, tasks)
+                    self._wake_within(self._shared.settle())
+                    await self._changes.until(lambda: self._requests or self._dispatcher.done)
+                    while self._requests:
+                        self._handle(self._requests.popleft())
 
-    def blocked(self, count: int) -> list[tuple[Job, str]]:
-        return self.dispatcher.blocked(count)
-
-    def last_line(self, lane: str) -> str:
-        seat = self._seats.get(lane)
-        activity = seat.attempt if seat else self._phases.active.get(lane)
+    def last_line(self, job: str) -> str:
+        """Return the latest line that a running job printed."""
+        reservation = self._reservations.get(job)
+        activity = reservation.attempt if reservation else self._builds.active.get(job)
         return activity.output.last_line() if activity else ""
 
-    async def drive(self, display: Display) -> None:
-        async with anyio.create_task_group() as tasks:
-            with contained(self.run):
-                while not self.dispatcher.done and not self.run.halted.reason:
-                    self._changed = anyio.Event()
-                    while self.dispatching and (job := self.dispatcher.take()):
-                        if seat := self._seats.get(job.name):
-                            seat.readmitted.set()
-                        elif job.stage:
-                            self._seats[job.name] = _Seat(self, job.name)
-                            tasks.start_soon(contain, self.run, partial(self._lane, job.name, display))
-                        else:
-                            tasks.start_soon(contain, self.run, partial(self._build, job.name))
-                    await self._changed.wait()
+    def withhold(self, source: str, amounts: Mapping[str, int]) -> None:
+        """Say how much of each pool `source` takes from outside the run now, and look again for jobs to start."""
+        self._send(_Withhold(source, amounts))
 
-    def wake(self) -> None:
-        self._changed.set()
+    def stop_dispatching(self) -> None:
+        """Start nothing until `cancel` follows. Any thread may call it."""
+        self._dispatching = False
 
     def halt(self, reason: str) -> None:
-        """Nothing new starts. No lane is left to use a build, so builds stop too."""
-        if self.run.halted.reason:
+        """Drop the jobs that have not started. No lane is left to use a build, so stop the builds too."""
+        if self._run.stop_scheduling.reason:
             return
-        self.run.halted.fire(reason)
-        self._phases.cancel(reason)
-        self.wake()
-        waiting = [job for job in self.dispatcher.halt() if job.stage]
-        if not self.cancel_reason and (waiting or self._seats):
-            self.run.emit(RunHalted(reason=reason))
-        for job in waiting:
-            if job.name not in self._seats:
-                self.run.emit(LaneAbandoned(lane=job.name, reason=reason))
+        self._run.stop_scheduling.fire(reason)
+        self._builds.cancel(reason)
+        self._changes.notify()
+        waiting = [job for job in self._dispatcher.halt() if job.is_lane]
+        if not self.cancel_reason and (waiting or self._reservations):
+            self._run.emit(RunHalted(reason=reason))
+        self._abandon(waiting, reason)
 
     def cancel(self, reason: str) -> None:
-        """What runs is stopped as well."""
+        """Halt, and stop the running lanes as well."""
         if self.cancel_reason:
             return
         self.cancel_reason = reason
-        self.run.emit(RunHalted(reason=reason, cancel=True))
-        for seat in self._seats.values():
-            if seat.attempt:
-                seat.attempt.abort(cancelled(reason))
+        self._run.emit(RunHalted(reason=reason, cancel=True))
+        for reservation in self._reservations.values():
+            if reservation.attempt:
+                reservation.attempt.abort(cancelled(reason))
         self.halt(reason)
 
-    async def _lane(self, name: str, display: Display) -> None:
-        """A lane that an exception cuts short has no last event, so the record counts it as not passed."""
-        run = self.run
-        echo = partial(display.echo, name) if run.options.verbose else None
-        with closing(run.open_log(lane_log(run.folder, name), echo)) as output:
-            lane, files = run.registry.lanes[name], self._files.get(name, [])
-            passed = await LaneRun(run, lane, self._seats[name], self._lender, output, files).run()
-        del self._seats[name]
-        self.dispatcher.finish(name, passed)
-        self._ended(name, passed)
+    def _wake_within(self, seconds: float) -> None:
+        """Have another round by then, since nothing tells the loop when other runs free their pools."""
+        loop, timer = asyncio.get_running_loop(), self._next_round
+        if not timer or timer.when() > loop.time() + seconds:
+            if timer:
+                timer.cancel()
+            self._next_round = loop.call_later(seconds, self._send, _NextRound())
 
-    async def _build(self, name: str) -> None:
-        phase = await self._phases.build(name)
-        passed = phase.status == "passed"
-        for job in self.dispatcher.finish(name, passed):
-            if job.stage:
-                self.run.emit(LaneAbandoned(lane=job.name, reason=f"{name}: {phase.reason}"))
-        self._ended(name, passed)
+    def _start(self, job: Job, tasks: TaskGroup) -> None:
+        self._run.emit(PoolsTaken(job=job.name))
+        slot = self._shared.slots.get(job.name, 0)
+        if not job.is_lane:
+            tasks.start_soon(self._build_task, job, self.built, slot)
+        elif answer := self._resuming.pop(job.name, None):
+            if not answer.cancelled():
+                answer.set_result(slot)
+        else:
+            reservation = self._reservations[job.name] = Reservation(self._run, job.name, slot, self._send)
+            tasks.start_soon(self._lane_task, job, self.built, reservation)
 
-    def _ended(self, name: str, passed: bool) -> None:
+    def _handle(self, request: _Request) -> None:
+        match request:
+            case _JobEnded(job, passed, build):
+                self._finish(job, passed, build)
+            case _NextRound():
+                self._next_round = None
+            case _Withhold(source, amounts):
+                self._dispatcher.withhold(source, amounts)
+            case FreePools(lane, keep_slot):
+                self._dispatcher.pause(lane)
+                self._freed(lane, keep_slot=keep_slot)
+            case TakePools(lane, answer):
+                self._resuming[lane] = answer
+                self._dispatcher.resume(lane)
+            case TakeTurn(start_time) if not start_time.cancelled():
+                start_time.set_result(self._stagger.reserve(anyio.current_time()))
+
+    def _finish(self, job: Job, passed: bool, build: BuildOutcome | None) -> None:
+        self._reservations.pop(job.name, None)
+        dropped = self._dispatcher.finish(job.name, passed)
+        self._freed(job.name)
+        if build and build.product:
+            self.built = self.built.including(job.subject, build.product)
+        elif build:
+            self._abandon(dropped, f"{job.name}: {build.phase.reason}")
+        else:
+            self._abandon(dropped, f"it needs {job.name}, which did not pass")
         self._failures += not passed
-        allowed = self.run.options.failures_allowed
+        allowed = self._run.options.failure_limit
         if not passed and allowed and self._failures >= allowed:
-            self.halt(f"fail-fast after {name}" if allowed == 1 else f"{allowed} failures, the last {name}")
-        self.wake()
+            self.halt(
+                f"fail-fast after {job.name}" if allowed == 1 else f"{allowed} failures, the last {job.name}"
+            )
 
+    def _freed(self, job: str, *, keep_slot: bool = False) -> None:
+        self._shared.release(job, keep_slot=keep_slot)
+        self._run.emit(PoolsFreed(job=job))
 
-class _Seat:
-    """One lane's dealings with the loop."""
+    def _abandon(self, dropped: list[Job], reason: str) -> None:
+        for job in dropped:
+            # A lane that has a task reports its own end.
+            if job.is_lane and job.name not in self._reservations:
+                self._run.emit(LaneAbandoned(lane=job.name, reason=reason))
 
-    def __init__(self, loop: Loop, name: str) -> None:
-        self.attempt: Attempt | None = None
-        self.readmitted = anyio.Event()
-        self._loop = loop
-        self._name = name
-        self._holds_pools = True
+    def _send(self, request: _Request) -> None:
+        self._requests.append(request)
+        self._changes.notify()
 
-    def take_slot(self) -> int:
-        loop = self._loop
-        return heapq.heappop(loop.free_slots) if loop.free_slots else next(loop.new_slots)
+    async def _lane_task(self, job: Job, built: Built, reservation: Reservation) -> None:
+        # A lane that an exception cuts short has no last event, so the record counts it as not passed.
+        passed = False
+        with stop_run_on_crash(self._run):
+            passed = await self._run_lane(job.name, built, reservation)
+        self._send(_JobEnded(job, passed))
+        await run_or_stop(self._run, partial(self._after_lane, job.name, built))
 
-    def occupy(self, attempt: Attempt | None) -> None:
-        if self.attempt and self.attempt.slot is not None:
-            heapq.heappush(self._loop.free_slots, self.attempt.slot)
-        self.attempt = attempt
-
-    async def await_turn(self) -> None:
-        loop, run = self._loop, self._loop.run
-        if run.options.start_gap:
-            with run.halted.scope():
-                async with loop.starting:
-                    await anyio.sleep_until(loop.next_start)
-                    loop.next_start = anyio.current_time() + run.options.start_gap
-        if run.halted.reason:
-            raise WithdrawnError
-
-    async def rest(self, seconds: float) -> None:
-        async with self.vacated():
-            await anyio.sleep(seconds)
-
-    @asynccontextmanager
-    async def vacated(self) -> AsyncIterator[None]:
-        loop = self._loop
-        if self._holds_pools:
-            self._holds_pools = False
-            loop.dispatcher.pause(self._name)
-            loop.wake()
-        with loop.run.halted.scope():
-            yield
-            self.readmitted = anyio.Event()
-            loop.dispatcher.resume(self._name)
-            loop.wake()
-            await self.readmitted.wait()
-            self._holds_pools = True
-        if loop.run.halted.reason:
-            raise WithdrawnError
+    async def _build_task(self, job: Job, built: Built, slot: int) -> None:
+        outcome = None
+        with stop_run_on_crash(self._run):
+            outcome = await self._builds.build(job, built, slot)
+        self._send(_JobEnded(job, bool(outcome and outcome.product), outcome))

@@ -1,1 +1,1 @@
-"""The first five minutes: a starter registry, and a check of the machine."""
+"""Sets up a new project: `init`, `import` and `doctor`."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from math import fsum
 from typing import Literal
 
-from dockerlanes.dispatch.jobs import BUILD_SLOTS, LANE_SLOTS, Job, Limits
-from dockerlanes.planning.paths import earliest_starts
+from dockerlanes.model.jobs import Job, Limits
+from dockerlanes.planning.critical_path import earliest_starts
 
 # Sums of the same seconds in another order differ by less than this factor.
 ROUNDING = 1 + 1e-9
@@ -21,38 +21,30 @@ class Bound:
 
 
 def lower_bound(jobs: Sequence[Job], limits: Limits, *, stagger: float = 0, machines: int = 1) -> Bound:
-    """`machines` is the number of shards, each with these limits to itself."""
+    """Return the largest of the bounds. `machines` is the number of shards, each with these limits to itself."""
     if not jobs:
         return Bound(0.0, "lane", "")
     starts = earliest_starts(jobs)
     start, last = max(zip(starts, jobs, strict=True), key=lambda pair: pair[0] + pair[1].estimate)
     best = Bound(start + last.estimate, "lane", last.name)
-    pools = _pool_bounds(jobs, starts, limits, machines)
-    for bound in (*pools, _stagger_bound(jobs, starts, stagger, machines)):
+    staggered = [_stagger_bound(jobs, starts, stagger, machines)] if stagger else []
+    for bound in (*_pool_bounds(jobs, starts, limits, machines), *staggered):
         if bound.seconds > best.seconds * ROUNDING:
             best = bound
     return best
 
 
-def is_exclusive(job: Job) -> bool:
-    """Only an exclusive lane takes both lane slots and build slots."""
-    return _spans_slots(job.claims)
-
-
-def _spans_slots(claims: tuple[tuple[str, int], ...]) -> bool:
-    return {LANE_SLOTS, BUILD_SLOTS} <= dict(claims).keys()
-
-
 def pool_seconds(jobs: Sequence[Job], limits: Limits) -> dict[str, float]:
-    """For each pool in use, the least time in which it can serve its jobs."""
+    """Return for each pool in use the least time in which it can serve its jobs."""
     by_claims: defaultdict[tuple[tuple[str, int], ...], float] = defaultdict(float)
     for job in jobs:
         by_claims[job.claims] += job.estimate
+    of_exclusive_lanes = {job.claims for job in jobs if job.exclusive}
     by_pool: defaultdict[str, defaultdict[int, float]] = defaultdict(lambda: defaultdict(float))
     # No pool serves anyone else while an exclusive lane runs.
     alone = 0.0
     for claims, seconds in by_claims.items():
-        if exclusive := _spans_slots(claims):
+        if exclusive := claims in of_exclusive_lanes:
             alone += seconds
         for pool, amount in claims:
             by_pool[pool][amount] += 0 if exclusive else seconds
@@ -72,7 +64,7 @@ def _least_time(seconds_by_amount: dict[int, float], limit: int) -> float:
 def _pool_bounds(
     jobs: Sequence[Job], starts: Sequence[float], limits: Limits, machines: int
 ) -> Iterator[Bound]:
-    """The jobs that cannot start before some time still have to pass through their pools after it."""
+    """Bound by pools: the jobs that cannot start before some time still need their pools after it."""
     times = sorted(set(starts))
     # Any of the times gives a true bound; a few keep the cost linear when there are many builds.
     for time in times[:: 1 + len(times) // 8]:
@@ -82,8 +74,8 @@ def _pool_bounds(
 
 
 def _stagger_bound(jobs: Sequence[Job], starts: Sequence[float], stagger: float, machines: int) -> Bound:
-    """At best the lanes start longest first, one gap apart."""
-    first = min((start for job, start in zip(jobs, starts, strict=True) if job.stage), default=0.0)
-    longest_first = sorted((job.estimate for job in jobs if job.stage), reverse=True)
+    """Bound by the stagger: at best the lanes start longest first, one gap apart."""
+    first = min((start for job, start in zip(jobs, starts, strict=True) if job.is_lane), default=0.0)
+    longest_first = sorted((job.estimate for job in jobs if job.is_lane), reverse=True)
     ends = (first + place // machines * stagger + estimate for place, estimate in enumerate(longest_first))
     return Bound(max(ends, default=0.0), "stagger", "stagger")

@@ -1,21 +1,20 @@
 """The plan: what will run, in which order, and how long that should take."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from dockerlanes.credentials.access import Access
-from dockerlanes.dispatch.jobs import WEIGHT_POOL, Job, builds_of, built_by
+from dockerlanes.model.jobs import MACHINE_POOLS, SLOT_POOLS, Job, JobKind, subjects
+from dockerlanes.model.plan_document import Conflict, PlanDocument, PlannedLane
+from dockerlanes.model.results import OmittedLane
 from dockerlanes.planning.bounds import Bound, lower_bound
-from dockerlanes.planning.graph import Graph, build_graph, build_jobs
+from dockerlanes.planning.graph import Graph
 from dockerlanes.planning.order import prioritise
 from dockerlanes.planning.selection import Selection
 from dockerlanes.planning.simulation import Schedule
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Registry
-from dockerlanes.registry.overrides import Configuration
 from dockerlanes.registry.settings import Options
-from dockerlanes.store.timings import Timings
 
 
 @dataclass(frozen=True)
@@ -28,75 +27,25 @@ class Plan:
     jobs: list[Job]
     schedule: Schedule
     bound: Bound
-    # Each missing variable, with the lanes that require it.
+    # Each missing variable, with the jobs that require it.
     missing: dict[str, list[str]]
     profile: Literal["all", "build"] = "all"
 
     @property
     def lanes(self) -> list[Lane]:
-        """In the predicted order of their starts."""
+        """The lanes, in the predicted order of their starts."""
         return [self.registry.lanes[name] for name in self.schedule.starts if name in self.registry.lanes]
 
-    def builds(self, kind: str) -> list[str]:
-        """The names of the needed builds of one kind: package, image, pull or compose."""
-        return builds_of((job.name for job in self.jobs if job.stage is None), kind)
+    @property
+    def build_jobs(self) -> list[Job]:
+        return [job for job in self.jobs if not job.is_lane]
+
+    def builds(self, kind: JobKind) -> list[str]:
+        """List what the plan's builds of one kind make."""
+        return subjects(self.jobs, kind)
 
 
 def make_plan(
-    registry: Registry,
-    configuration: Configuration,
-    selection: Selection,
-    timings: Timings,
-    access: Access,
-    prebuilt: Collection[str] = (),
-) -> Plan:
-    options = configuration.options
-    graph = build_graph(
-        registry,
-        selection.lanes,
-        configuration.limits,
-        timings,
-        prebuilt=prebuilt,
-        merge_tail=options.live_mode == "only",
-        repeat=options.repeat,
-    )
-    missing: dict[str, list[str]] = {}
-    for lane in selection.lanes:
-        for name in access.missing(lane):
-            missing.setdefault(name, []).append(lane.name)
-    if options.build:
-        _add_missing_for_builds(missing, graph, access, prebuilt)
-    return order_plan(registry, options, selection, graph, missing)
-
-
-def make_build_plan(
-    registry: Registry,
-    configuration: Configuration,
-    names: Sequence[str],
-    timings: Timings,
-    access: Access,
-    prebuilt: Collection[str],
-) -> Plan:
-    """A plan with no lanes: these images and packages, and what they need."""
-    graph = Graph(build_jobs(registry, names, timings, prebuilt), configuration.limits, {})
-    missing: dict[str, list[str]] = {}
-    if configuration.options.build:
-        _add_missing_for_builds(missing, graph, access, prebuilt)
-    return replace(
-        order_plan(registry, configuration.options, Selection([]), graph, missing), profile="build"
-    )
-
-
-def _add_missing_for_builds(
-    missing: dict[str, list[str]], graph: Graph, access: Access, prebuilt: Collection[str]
-) -> None:
-    for job in graph.jobs:
-        if job.stage is None and (built := built_by(job.name)[1]) not in prebuilt:
-            for name in access.missing_for_build(built):
-                missing.setdefault(name, []).append(job.name)
-
-
-def order_plan(
     registry: Registry, options: Options, selection: Selection, graph: Graph, missing: dict[str, list[str]]
 ) -> Plan:
     jobs, schedule = prioritise(graph.jobs, graph.limits, options.order, stagger=options.start_gap)
@@ -104,67 +53,74 @@ def order_plan(
     return Plan(registry, options, selection, graph, jobs, schedule, bound, missing)
 
 
-def plan_document(plan: Plan, mask: Callable[[str], str]) -> dict[str, Any]:
-    """plan.json. It holds no time and no absolute path, so the same inputs give the same bytes."""
-    jobs = {job.name: job for job in plan.jobs}
-    lanes, images = plan.lanes, plan.builds("image")
-    return {
-        "version": 1,
-        "profile": plan.profile,
-        **({"shard": plan.selection.shard} if plan.selection.shard else {}),
-        "digest": plan.registry.digest,
-        "liveMode": plan.options.live_mode,
-        "order": plan.options.order,
-        "staggerSeconds": plan.options.start_gap,
-        "estimateSeconds": round(plan.schedule.makespan, 3),
-        "lowerBoundSeconds": round(plan.bound.seconds, 3),
-        "boundBy": {"kind": plan.bound.kind, "name": plan.bound.name},
-        "limits": plan.graph.limits,
-        "selectedLanes": [lane.name for lane in plan.selection.lanes] if plan.selection.named else [],
-        **{
-            f"{stage}Lanes": [lane.name for lane in lanes if jobs[lane.name].stage == stage]
-            for stage in ("main", "tail", "final")
-        },
-        "skipped": [{"name": name, "reason": reason} for name, reason in plan.selection.skipped.items()],
-        "credentials": sorted({provider for lane in lanes for provider in lane.providers}),
-        "missingEnv": sorted({each for names in plan.missing for each in names.split(" or ")}),
-        "imageKinds": images,
-        "packages": plan.builds("package"),
-        "references": plan.builds("pull"),
-        "needs": needs_document(plan.registry, [job.name for job in plan.jobs if job.stage is None]),
-        "turns": [{"resource": resource, "lanes": names} for resource, names in plan.graph.turns.items()],
-        "lanes": [_lane_document(plan, lane, jobs[lane.name], mask) for lane in lanes],
-    }
+def plan_document(plan: Plan, mask: Callable[[str], str], files: Mapping[str, list[str]]) -> PlanDocument:
+    """Describe a plan for plan.json. `files` has each lane's test files."""
+    jobs, lanes = {job.name: job for job in plan.jobs}, plan.lanes
+    splits = {lane.split_name for lane in lanes}
+    return PlanDocument(
+        version=1,
+        profile=plan.profile,
+        shard=plan.selection.shard,
+        digest=plan.registry.digest,
+        live_mode=plan.options.live_mode,
+        order=plan.options.order,
+        stagger_seconds=plan.options.start_gap,
+        estimate_seconds=round(plan.schedule.makespan, 3),
+        lower_bound_seconds=round(plan.bound.seconds, 3),
+        bound_by={"kind": plan.bound.kind, "name": plan.bound.name},
+        limits=plan.graph.limits,
+        selected_lanes=[lane.name for lane in plan.selection.lanes] if plan.selection.named else [],
+        main_lanes=[lane.name for lane in lanes if jobs[lane.name].stage == "main"],
+        tail_lanes=[lane.name for lane in lanes if jobs[lane.name].stage == "tail"],
+        final_lanes=[lane.name for lane in lanes if jobs[lane.name].stage == "final"],
+        skipped=[OmittedLane(name=name, reason=reason) for name, reason in plan.selection.skipped.items()],
+        credentials=sorted({provider for lane in lanes for provider in lane.providers}),
+        missing_env=sorted({each for names in plan.missing for each in names.split(" or ")}),
+        image_kinds=plan.builds("image"),
+        packages=plan.builds("package"),
+        references=plan.builds("pull"),
+        needs=needs_flags(plan.registry, plan.build_jobs),
+        turns=[Conflict(resource=resource, lanes=names) for resource, names in plan.graph.turns.items()],
+        deals={name: deal for name, deal in plan.registry.deals.items() if name in splits} or None,
+        lanes=[_planned_lane(plan, lane, jobs[lane.name], mask, files.get(lane.name)) for lane in lanes],
+    )
 
 
-def needs_document(registry: Registry, builds: Collection[str]) -> dict[str, bool]:
-    by_image = {f"{name}Image": f"image:{name}" in builds for name in sorted(registry.images)}
-    package = bool(builds_of(builds, "package"))
-    return {"package": package, **by_image, "e2eImage": any(by_image.values())}
+def needs_flags(registry: Registry, builds: Sequence[Job]) -> dict[str, bool]:
+    """Tell a CI job whether it needs any package, and each declared image."""
+    images, package = set(subjects(builds, "image")), bool(subjects(builds, "package"))
+    by_image = {f"{name}Image": name in images for name in sorted(registry.images)}
+    return {"package": package, **by_image, "e2eImage": by_image.get("e2eImage", any(by_image.values()))}
 
 
 def image_kind(registry: Registry, lane: Lane) -> str | None:
-    """The declared image that the lane runs in, or else the first that it needs."""
-    return next((name for name in (lane.image, *lane.needs) if name in registry.images), None)
+    """Return the declared image that the lane runs in, or else the first that it needs."""
+    return next(filter(registry.images.__contains__, (lane.image, *lane.needs)), None)
 
 
-def _lane_document(plan: Plan, lane: Lane, job: Job, mask: Callable[[str], str]) -> dict[str, Any]:
-    optional = {
-        "imageKind": image_kind(plan.registry, lane),
-        "image": lane.image,
-        "stateScenario": lane.state,
-        "timeoutMs": lane.timeout and round(lane.timeout * 1000),
-        "noOutputTimeoutMs": lane.idle_timeout and round(lane.idle_timeout * 1000),
-        "exclusive": lane.exclusive,
-        "needs": list(job.needs),
-        "reason": plan.selection.reasons.get(lane.name),
-    }
-    return {
-        "name": lane.name,
-        "command": mask(lane.command),
-        "weight": lane.weight,
-        "resources": [WEIGHT_POOL, *lane.all_pools],
-        "live": lane.is_live,
-        "estimateSeconds": round(job.estimate, 3),
-        **{key: value for key, value in optional.items() if value},
-    }
+def _planned_lane(
+    plan: Plan, lane: Lane, job: Job, mask: Callable[[str], str], files: list[str] | None
+) -> PlannedLane:
+    return PlannedLane(
+        name=lane.name,
+        command=mask(lane.command),
+        weight=lane.weight,
+        resources=[
+            pool
+            for pool, _ in job.claims
+            if pool not in SLOT_POOLS + MACHINE_POOLS and pool not in plan.graph.turns
+        ],
+        live=lane.is_live,
+        estimate_seconds=round(job.estimate, 3),
+        image_kind=image_kind(plan.registry, lane),
+        image=lane.image,
+        state_scenario=lane.state,
+        timeout_ms=round((lane.timeout or 0) * 1000) or None,
+        no_output_timeout_ms=round((lane.idle_timeout or 0) * 1000) or None,
+        exclusive=lane.exclusive or None,
+        needs=list(job.needs) or None,
+        files=files or None,
+        reason=plan.selection.reasons.get(lane.name),
+        reused=plan.selection.reused.get(lane.name),
+        not_reused=plan.selection.not_reused.get(lane.name),
+    )

@@ -1,12 +1,12 @@
-"""A run on paper: the real dispatcher, with a clock that jumps from one end to the next."""
+"""Simulates a run: the real dispatcher, with a clock that jumps from one job's end to the next."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from operator import itemgetter
 
-from dockerlanes.dispatch.dispatcher import Dispatcher
-from dockerlanes.dispatch.jobs import Job, Limits
+from dockerlanes.dispatch.dispatcher import Dispatcher, Stagger
+from dockerlanes.model.jobs import Job, Limits
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,13 +24,10 @@ def simulate(
     durations = durations or {}
     starts: dict[str, float] = {}
     running: list[tuple[float, int, str]] = []
-    now = next_lane_start = 0.0
+    gaps, now = Stagger(stagger), 0.0
     while True:
         while job := dispatcher.take():
-            start = now
-            if stagger and job.stage:
-                start = max(now, next_lane_start)
-                next_lane_start = start + stagger
+            start = gaps.reserve(now) if stagger and job.is_lane else now
             starts[job.name] = start
             heappush(running, (start + durations.get(job.name, job.estimate), len(starts), job.name))
         if not running:

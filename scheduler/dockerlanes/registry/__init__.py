@@ -1,1 +1,1 @@
-"""The scenario registry: its models, loading and expansion."""
+"""Loads the TOML files that declare lanes, images and settings: their models, expansion and checks."""

@@ -1,29 +1,28 @@
-"""Turns definitions into lanes and images: templates, matrices and splits."""
+"""Turns definitions into lanes, images and packages: templates, matrices and splits."""
 
 import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from dockerlanes.registry.fields import check_name
 from dockerlanes.registry.files import Definition
-from dockerlanes.registry.lanes import Expansion, Lane, LaneKeys, Matrix, Part
-from dockerlanes.registry.models import Image, ImageKeys
+from dockerlanes.registry.lanes import AUTO, Expansion, Lane, LaneKeys, Matrix
+from dockerlanes.registry.models import Image, ImageKeys, Package, PackageKeys
+from dockerlanes.registry.placeholders import PLACEHOLDER, Interpolator
 from dockerlanes.registry.problems import Locate, Place, Problems, keys_of
 
-MOST_LANES = 100_000
-PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z0-9][\w.-]*)\s*\}\}")
-# A command reads $MATRIX_KEY instead, so that a value can never become shell code.
-_COMMANDS = {"run", "prepare", "cleanup", "build", "verify", "command", "entrypoint"}
-_FREE_KEYS = {"env", "args"}
+MAX_LANES = 100_000
 _EXPANSION_KEYS = frozenset(keys_of(Expansion))
 _MATRIX_KEYS = frozenset(keys_of(Matrix))
 _LANE_KEYS = frozenset(keys_of(LaneKeys)) | _EXPANSION_KEYS
 _IMAGE_KEYS = frozenset(keys_of(ImageKeys)) | _MATRIX_KEYS
+_PACKAGE_KEYS = frozenset(keys_of(PackageKeys)) | _MATRIX_KEYS
 
 Row = dict[str, str]
+_Build = TypeVar("_Build", Image, Package)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +38,7 @@ class _Resolved:
 
 
 def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables merge; any other value replaces."""
+    """Merge two tables recursively. Any other value in `over` replaces the one in `base`."""
     merged = dict(base)
     for key, value in over.items():
         under = merged.get(key)
@@ -52,31 +51,36 @@ class Expander:
         self, templates: dict[str, Definition], overrides: Mapping[str, Sequence[str]], problems: Problems
     ) -> None:
         self.matrix_keys: set[str] = set()
+        # The keys that any row of a definition has.
+        self.keys_by_definition: dict[str, set[str]] = {}
         self._templates = templates
         self._overrides = overrides
         self._problems = problems
         self._resolved: dict[str, _Resolved | None] = {}
-        self._made = 0
+        self._count = 0
 
     def lanes(self, definitions: dict[str, Definition]) -> Iterator[tuple[Lane, Locate]]:
         for family, definition in definitions.items():
             if resolved := self._resolve(definition, ()):
                 yield from ((lane, resolved.locate) for lane in self._lanes_of(family, resolved))
-        # Lanes have shown the faults of the templates that they use.
+        # The templates that lanes use were checked with those lanes.
         for name in [name for name in self._templates if name not in self._resolved]:
             if template := self._template(name, ()):
                 values = {key: value for key, value in template.values.items() if key not in _EXPANSION_KEYS}
                 self._problems.validate(LaneKeys, values, template.locate, partial=True)
 
-    def images(self, definitions: dict[str, Definition]) -> Iterator[tuple[str, Image | None, Locate]]:
-        """An image that is not valid is still named, so that what needs it is not blamed too."""
+    def builds(
+        self, model: type[_Build], definitions: dict[str, Definition]
+    ) -> Iterator[tuple[str, _Build | None, Place]]:
+        """Yield each image or package. An invalid one comes as None, so that what needs it is not reported too."""
+        known = _IMAGE_KEYS if model is Image else _PACKAGE_KEYS
         for family, definition in definitions.items():
-            resolved = _Resolved(definition.place, self._known_keys(definition, _IMAGE_KEYS), {})
+            resolved = _Resolved(definition.place, self._known_keys(definition, known), {})
             own = {key: resolved.values.pop(key) for key in _MATRIX_KEYS & resolved.values.keys()}
             matrix = self._problems.validate(Matrix, own, resolved.locate) if own else None
             for name, row, values in self._variants(family, resolved, resolved.values, matrix, 1):
-                values = {**values, "family": family, "row": row}
-                yield name, self._problems.validate(Image, values, resolved.locate), resolved.locate
+                identity = {"family": family, "row": row} if row or model is Image else {}
+                yield name, self._problems.validate(model, values | identity, resolved.locate), resolved.place
 
     def _lanes_of(self, family: str, resolved: _Resolved) -> Iterator[Lane]:
         values = dict(resolved.values)
@@ -85,13 +89,17 @@ class Expander:
         if own and not expansion:
             return
         parts = expansion.split if expansion else None
-        for name, row, filled in self._variants(family, resolved, values, expansion, parts or 1):
-            lane = self._problems.validate(
-                Lane, {**filled, "name": name, "family": family, "row": row}, resolved.locate
-            )
+        for name, row, interpolated in self._variants(family, resolved, values, expansion, parts or 1):
+            identity = {"name": name, "family": family, "row": row}
+            lane = self._problems.validate(Lane, interpolated | identity, resolved.locate)
             if lane and parts:
-                for number in range(parts):
-                    yield lane.model_copy(update={"name": f"{name}-{number}", "part": Part(number, parts)})
+                yield from lane.as_parts(parts)
+            elif lane and parts == 0:
+                if not lane.files:
+                    self._problems.add_for(
+                        resolved.place, resolved.locate("split").at("split"), '"auto" needs `files` to divide'
+                    )
+                yield lane.model_copy(update={"part": AUTO})
             elif lane:
                 yield lane
 
@@ -130,14 +138,14 @@ class Expander:
     ) -> Iterator[tuple[str, Row, dict[str, Any]]]:
         matrix = matrix if matrix and (matrix.matrix or matrix.include or matrix.exclude) else None
         axes = {key: self._overrides.get(key, each) for key, each in matrix.matrix.items()} if matrix else {}
-        self._made += copies * (math.prod(map(len, axes.values())) + len(matrix.include if matrix else ()))
-        if self._made > MOST_LANES:
+        self._count += copies * (math.prod(map(len, axes.values())) + len(matrix.include if matrix else ()))
+        if self._count > MAX_LANES:
             self._problems.add(
-                resolved.place, f"this makes more than the limit of {MOST_LANES:,} lanes and images"
+                resolved.place, f"this makes more than the limit of {MAX_LANES:,} lanes and images"
             )
             self._problems.raise_any()
         if not matrix:
-            yield family, {}, values
+            yield family, {}, self._interpolated(resolved, values, {})
             return
         for row in self._rows(matrix, axes, resolved):
             name = "-".join([family, *(re.sub(r"[^A-Za-z0-9._-]", "-", value) for value in row.values())])
@@ -146,14 +154,15 @@ class Expander:
             except ValueError as error:
                 self._problems.add(resolved.locate("matrix").at("matrix"), f"{name[:40]}…: {error}")
                 continue
-            yield (
-                name,
-                row,
-                {key: self._fill(key, value, row, resolved.locate(key)) for key, value in values.items()},
-            )
+            yield name, row, self._interpolated(resolved, values, row)
 
     def _rows(self, matrix: Matrix, axes: Mapping[str, Sequence[str]], resolved: _Resolved) -> list[Row]:
-        self.matrix_keys.update(axes, *matrix.include)
+        self.keys_by_definition[resolved.place.key] = keys = set(axes).union(*matrix.include)
+        self.matrix_keys |= keys
+        for key, value in [*axes.items(), *(item for row in matrix.include for item in row.items())]:
+            for name in keys.intersection(PLACEHOLDER.findall(str(value))):
+                message = f"{{{{{name}}}}} is not replaced in a matrix's own values"
+                self._problems.add_for(resolved.place, resolved.locate("matrix").at("matrix", key), message)
         excluded: dict[tuple[str, ...], set[tuple[str, ...]]] = {}
         for row in matrix.exclude:
             for key in row.keys() - axes.keys():
@@ -164,7 +173,7 @@ class Expander:
         rows = [
             row
             for row in rows
-            if not any(tuple(map(row.get, keys)) in found for keys, found in excluded.items())
+            if not any(tuple(map(row.get, names)) in found for names, found in excluded.items())
         ]
         present = {frozenset(row.items()) for row in rows}
         for row in matrix.include:
@@ -173,19 +182,8 @@ class Expander:
                 rows.append({key: row[key] for key in axes if key in row} | row)
         return rows
 
-    def _fill(self, key: str, value: Any, row: Row, place: Place, *, free: bool = False) -> Any:
-        def replacement(match: re.Match[str]) -> str:
-            if match[1] not in row:
-                self._problems.add_unknown(place.at(key), "matrix key", match[1], row)
-            return row.get(match[1], match[0])
-
-        if key in _COMMANDS and not free:
-            return value
-        if isinstance(value, dict):
-            free = not free and (key in _FREE_KEYS or key == "services")
-            return {
-                inner: self._fill(inner, each, row, place.at(key), free=free) for inner, each in value.items()
-            }
-        if isinstance(value, list):
-            return [self._fill(key, each, row, place) for each in value]
-        return PLACEHOLDER.sub(replacement, value) if isinstance(value, str) else value
+    def _interpolated(self, resolved: _Resolved, values: dict[str, Any], row: Row) -> dict[str, Any]:
+        if "{{" not in repr(values):
+            return values
+        keys = self.keys_by_definition.get(resolved.place.key, ())
+        return Interpolator(row, keys, resolved.place, self._problems).table(values, resolved.locate)

@@ -1,4 +1,4 @@
-"""The kinds of value that a registry holds."""
+"""The types of the registry's values, with their validators."""
 
 import re
 from decimal import Decimal
@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from dockerlanes.durations import parse_duration
+from dockerlanes.util.durations import parse_duration
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -19,7 +19,7 @@ def kebab(name: str) -> str:
 
 
 def as_variable(name: str) -> str:
-    """How a name is spelled inside an environment variable."""
+    """Spell a name as a part of an environment variable's name."""
     return re.sub(r"[^A-Z0-9]", "_", name.upper())
 
 
@@ -36,7 +36,7 @@ def check_name(name: str) -> str:
 
 
 def as_text(value: object) -> object:
-    """TOML's numbers and booleans as they were typed, so that 3.10 stays 3.10."""
+    """Turn TOML's numbers and booleans into the text that was typed, so that 3.10 stays 3.10."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | Decimal) else value
@@ -79,6 +79,20 @@ def _check_inside(path: str) -> str:
     return str(parsed)
 
 
+def _check_glob(pattern: str) -> str:
+    if pattern.startswith("!"):
+        return f"!{_check_inside(pattern[1:])}"
+    if (path := _check_inside(pattern)).startswith("!"):
+        raise ValueError(f"write ?{path[1:]} for a name that starts with !")
+    return path
+
+
+def _check_globs(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    if patterns and all(pattern.startswith("!") for pattern in patterns):
+        raise ValueError("an entry with ! only leaves out what another entry adds, and there is no other")
+    return patterns
+
+
 def _parse_size(value: object) -> int:
     match = _SIZE.fullmatch(value) if isinstance(value, str) and not value.isdigit() else None
     if not match:
@@ -86,20 +100,20 @@ def _parse_size(value: object) -> int:
     return int(float(match[1]) * 1024 ** " kmgt".index(match[2].lower() or " "))
 
 
-def _no_boolean(value: object) -> object:
+def _reject_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("expected a number")
     return value
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
 _Item = TypeVar("_Item")
 _STRING = WithJsonSchema({"type": "string"})
 
-Many = Annotated[tuple[_Item, ...], BeforeValidator(_listed)]
+Many = Annotated[tuple[_Item, ...], BeforeValidator(_as_list)]
 Name = Annotated[str, AfterValidator(check_name)]
 Variable = Annotated[str, AfterValidator(_check_variable)]
 Text = Annotated[
@@ -110,10 +124,11 @@ Text = Annotated[
 ]
 Command = Annotated[str | tuple[str, ...], BeforeValidator(_check_command)]
 Pattern = Annotated[str, AfterValidator(_check_pattern)]
-InnerPath = Annotated[str, AfterValidator(_check_inside)]
-Count = Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_no_boolean)]
-Positive = Annotated[int, Field(ge=1, le=1_000_000), BeforeValidator(_no_boolean)]
-Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_no_boolean)]
-Pause = Annotated[float, BeforeValidator(parse_duration), _STRING]
+FilePath = Annotated[str, Field(min_length=1), AfterValidator(_without_nul)]
+Globs = Annotated[Many[Annotated[str, AfterValidator(_check_glob)]], AfterValidator(_check_globs)]
+Count = Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_reject_boolean)]
+Positive = Annotated[int, Field(ge=1, le=1_000_000), BeforeValidator(_reject_boolean)]
+Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_reject_boolean)]
+Delay = Annotated[float, BeforeValidator(parse_duration), _STRING]
 Duration = Annotated[float, Field(gt=0), BeforeValidator(parse_duration), _STRING]
 Size = Annotated[int, Field(gt=0), BeforeValidator(_parse_size), _STRING]

@@ -1,5 +1,6 @@
 """Finds the registry's files and gathers their tables, remembering where each was written."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -7,15 +8,15 @@ from typing import Any
 
 import tomli
 
-from dockerlanes.errors import InputError
 from dockerlanes.registry.fields import check_name
 from dockerlanes.registry.problems import Place, Problems
+from dockerlanes.util.errors import InputError
 
-MOST_BYTES = 32 * 1024**2
-_KEYED = ("settings", "audit")
-_VALUES = ("pools", "groups")
-_TABLES = ("providers", "packages", "images", "states", "templates", "lanes")
-SECTIONS = _KEYED + _VALUES + _TABLES
+_MAX_FILE_BYTES = 32 * 1024**2
+_FIXED_KEY_SECTIONS = ("settings", "audit")
+_VALUE_SECTIONS = ("pools", "groups")
+_TABLE_SECTIONS = ("providers", "packages", "images", "states", "templates", "lanes", "machines")
+SECTIONS = _FIXED_KEY_SECTIONS + _VALUE_SECTIONS + _TABLE_SECTIONS
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ def _toml_files(folder: Path) -> list[Path]:
 
 
 def read_sections(location: Location, problems: Problems) -> Sections:
-    # What an unreadable file defines is unknown, so every further complaint could be false.
+    # What an unreadable file defines is unknown, so any further problem could be false.
     documents = {str(path.relative_to(location.root)): path for path in location.files}
     parsed = {file: _parse(path, Place(file, ""), problems) for file, path in documents.items()}
     problems.raise_any()
@@ -78,10 +79,24 @@ def read_sections(location: Location, problems: Problems) -> Sections:
     return sections
 
 
+def readable_settings(location: Location) -> dict[str, Any]:
+    """Read `[settings]` unchecked, also from a broken registry: each file counts up to its first syntax error."""
+    settings: dict[str, Any] = {}
+    for path in location.files:
+        with suppress(OSError, ValueError, TypeError, RecursionError):
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
+            try:
+                document = tomli.loads(text)
+            except tomli.TOMLDecodeError as error:
+                document = tomli.loads("\n".join(text.split("\n")[: error.lineno - 1]))
+            settings |= document.get("settings", {})
+    return settings
+
+
 def _parse(path: Path, place: Place, problems: Problems) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise ValueError(f"larger than the limit of {MOST_BYTES // 1024**2} MB")
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise ValueError(f"larger than the limit of {_MAX_FILE_BYTES // 1024**2} MB")
         return tomli.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
     except UnicodeDecodeError:
         problems.add(place, "not UTF-8, which TOML requires; save it as UTF-8")
@@ -96,9 +111,9 @@ def _define(
     try:
         if name in defined:
             raise ValueError(f"already defined in {defined[name].place.file}")
-        if section not in _KEYED:
+        if section not in _FIXED_KEY_SECTIONS:
             check_name(name)
-        if section in _TABLES and not isinstance(definition.value, dict):
+        if section in _TABLE_SECTIONS and not isinstance(definition.value, dict):
             raise ValueError(f"expected a table, written [{section}.NAME]")
     except ValueError as error:
         problems.add(definition.place, str(error))

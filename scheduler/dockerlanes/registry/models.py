@@ -1,35 +1,42 @@
-"""The registry's tables other than lanes and settings, and the registry as a whole."""
+"""The `Registry`, and the models of its providers, packages, images and states."""
 
 import hashlib
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+import posixpath
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from dockerlanes.model.jobs import JobKind
 from dockerlanes.registry.fields import (
     Command,
     Duration,
-    InnerPath,
+    Globs,
     Many,
     Name,
     Positive,
     Table,
     Text,
     Variable,
+    kebab,
 )
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.settings import Settings
 
 BUILT_IN_POOLS = {"service": 7, "live": 9}
+_DOCKER_BUILD_KEYS = {"context", "dockerfile", "target", "args", "platform", "build_flags"}
 _Alternatives = Annotated[Many[Annotated[str, Field(min_length=1)]], Field(min_length=1)]
 
 
 class Lease(Table):
     url_env: Variable = Field(description="The variable that holds the broker's URL.")
     token_env: Variable = Field(description="The variable that holds the broker's secret.")
+    admin_token_env: Variable | None = Field(
+        None, description="The variable that holds a maintainer's secret, for the `credentials` commands."
+    )
     kind: str = Field(min_length=1, description="The kind of credential to ask for.")
     env: dict[Variable, str] = Field(
         min_length=1, description="Each variable, and the payload field it gets."
@@ -47,14 +54,16 @@ class Provider(Table):
     credentials: Many[_Alternatives] = Field(
         (), description="Required variables; of an inner list any one, and there a file counts too."
     )
-    files: Many[str] = Field((), description="Files under ~ that are copied into the lane's home.")
+    files: Many[str] = Field(
+        (), description="Files and folders under ~ that are copied into the lane's home."
+    )
     rotate: bool = Field(False, description="Spread lanes over NAME, NAMES and NAME_1, NAME_2…")
-    lease: Lease | None = Field(None, description="Borrow the credentials from a broker.")
+    lease: Lease | None = Field(None, description="Lease the credentials from a broker.")
 
     @model_validator(mode="after")
-    def _files_are_in_the_home(self) -> Self:
+    def _check_home_files(self) -> Self:
         for path in self.home_files:
-            if not path.startswith("~/") or ".." in path.split("/"):
+            if not path.startswith("~/") or ".." in path.split("/") or posixpath.normpath(path) == "~":
                 raise ValueError("a credential is a variable's name, or a file in the home written as ~/PATH")
         return self
 
@@ -70,14 +79,20 @@ class Provider(Table):
 
 class Buildable(Table):
     needs: Many[Name] = Field((), description="Images and packages to have ready first.")
-    inputs: Many[InnerPath] = Field((), description="Globs: `build` runs again when these files change.")
+    inputs: Globs = Field((), description="Globs: `build` runs again when these files change.")
     secrets: Many[Variable] = Field((), description="Host variables that the build needs; masked.")
     verify: Command | None = Field(None, description="A command that must accept the result.")
     timeout: Duration | None = Field(None, description="The limit for the build; lane-timeout by default.")
 
 
-class Package(Buildable):
+class PackageKeys(Buildable):
     build: Command = Field(description="A command that writes the package into $PACKAGE_OUT.")
+
+
+class Package(PackageKeys):
+    # Both are empty unless it has a matrix.
+    family: str = ""
+    row: dict[str, str] = Field(default_factory=dict)
 
 
 class ImageKeys(Buildable):
@@ -90,21 +105,12 @@ class ImageKeys(Buildable):
     build_flags: Many[Text] = Field((), description="More arguments for docker build.")
 
     @model_validator(mode="after")
-    def _one_builder(self) -> Self:
+    def _check_one_builder(self) -> Self:
         if self.build is None and self.context is None and self.dockerfile is None:
             raise ValueError("give a context, a dockerfile or a build command")
-        docker_keys = self.model_fields_set & {
-            "context",
-            "dockerfile",
-            "target",
-            "args",
-            "platform",
-            "build_flags",
-        }
+        docker_keys = self.model_fields_set & _DOCKER_BUILD_KEYS
         if self.build is not None and docker_keys:
-            raise ValueError(
-                f"a build command cannot have {', '.join(sorted(docker_keys)).replace('_', '-')}"
-            )
+            raise ValueError(f"a build command cannot have {kebab(', '.join(sorted(docker_keys)))}")
         return self
 
 
@@ -118,8 +124,14 @@ class State(Table):
     env: dict[str, Text] = Field(default_factory=dict, description="Variables that come with it.")
 
 
+class Machine(Table):
+    start: Command = Field(description="A command that makes the machine, and prints its address last.")
+    stop: Command = Field(description="A command that deletes it. It runs whatever happened.")
+    start_timeout: Duration = Field(900.0, description="The limit for `start`.")
+
+
 class Audit(Table):
-    files: Many[InnerPath] = Field((), description="Test files that must each have exactly one owner.")
+    files: Globs = Field((), description="Test files that must each have exactly one owner.")
 
 
 @dataclass
@@ -134,6 +146,41 @@ class Registry:
     lanes: dict[str, Lane]
     groups: dict[str, list[str]]
     audit: Audit
+    machines: dict[str, Machine] = field(default_factory=dict)
+    # For the splits whose files have been dealt: each part's files.
+    deals: Mapping[str, list[list[str]]] = field(default_factory=dict)
+    # The registry as it was loaded, before any deal.
+    declared: "Registry | None" = None
+
+    def with_deals(self, deals: Mapping[str, list[list[str]]]) -> "Registry":
+        """Give these splits their files, and an automatic one its parts. The digest stays the same."""
+        if not deals:
+            return self
+        parts = {
+            name: lane.as_parts(len(deals[name]))
+            for name in deals
+            if (lane := self.lanes.get(name)) and lane.is_auto
+        }
+        names = {name: [part.name for part in each] for name, each in parts.items()}
+        groups = {
+            group: [part for name in members for part in names.get(name, [name])]
+            for group, members in self.groups.items()
+        }
+        return replace(
+            self,
+            lanes={part.name: part for name, lane in self.lanes.items() for part in parts.get(name, [lane])},
+            groups=groups | names,
+            deals={**self.deals, **deals},
+            declared=self.declared or self,
+        )
+
+    def dealt_files(self, lanes: Iterable[Lane]) -> dict[str, list[str]]:
+        """Return the files of those lanes that are parts of a split that has been dealt."""
+        return {
+            lane.name: self.deals[lane.split_name][lane.part.number]
+            for lane in lanes
+            if lane.part and lane.split_name and lane.split_name in self.deals
+        }
 
     @property
     def pool_limits(self) -> dict[str, int]:
@@ -142,7 +189,9 @@ class Registry:
 
     @cached_property
     def digest(self) -> str:
-        """Names what the registry means, however it is laid out in files."""
+        """A hash of what the registry declares, however it is laid out in files."""
+        if self.declared:
+            return self.declared.digest
         digest = hashlib.sha256(repr(sorted(self.pools.items())).encode())
         digest.update(self.settings.model_dump_json(exclude_defaults=True).encode())
         for tables in (self.providers, self.packages, self.images, self.states, self.lanes):
@@ -150,41 +199,78 @@ class Registry:
                 digest.update(f"{name}={table.model_dump_json(exclude_defaults=True)}\n".encode())
         return f"sha256:{digest.hexdigest()}"
 
+    def kind_of(self, name: str) -> JobKind:
+        return "image" if name in self.images else "package" if name in self.packages else "pull"
+
     def build_of(self, name: str) -> str:
-        """The job that makes a package, a declared image or a Docker reference ready."""
-        kind = "image" if name in self.images else "package" if name in self.packages else "pull"
-        return f"{kind}:{name}"
+        """Name the job that builds a package or a declared image, or pulls a Docker reference."""
+        return f"{self.kind_of(name)}:{name}"
 
     def compose_job(self, lane: Lane) -> str:
-        """The job that builds and pulls a lane's Compose images. Lanes that resolve the files alike share it."""
-        variables = [
-            lane.env,
-            lane.row,
-            lane.needs,
-            lane.state,
-            lane.required_env,
-            lane.optional_env,
-            lane.secrets,
-        ]
+        """Name the job that builds and pulls a lane's Compose images. Lanes with the same variables share it."""
+        from_host = [lane.required_env, lane.optional_env, lane.secrets]
+        variables = [lane.env, lane.row, lane.needs, lane.state, *from_host]
         variant = f"#{hashlib.sha256(repr(variables).encode()).hexdigest()[:6]}" if any(variables) else ""
         return f"compose:{'+'.join(lane.compose)}{variant}"
 
+    def env_of(self, lane: Lane) -> dict[str, str]:
+        """Return the variables that a lane declares, over those of its state."""
+        return (self.states[lane.state].env if lane.state else {}) | lane.env
+
     def uses(self, lane: Lane) -> tuple[str, ...]:
-        """The packages, images and references that a lane names."""
-        images = [lane.image] if lane.image else []
-        return tuple(dict.fromkeys([*images, *lane.needs, *(each.image for each in lane.services.values())]))
+        """List the packages, images and references that a lane names."""
+        if not lane.services:
+            return lane.own_builds
+        return tuple(dict.fromkeys([*lane.own_builds, *lane.builds_in(lane.all_needs)]))
+
+    @cached_property
+    def families(self) -> dict[str, str]:
+        """The name that each package and image was defined under."""
+        builds: dict[str, Package | Image] = {**self.packages, **self.images}
+        return {name: build.family or name for name, build in builds.items()}
+
+    def members(self, name: str) -> list[str]:
+        """List the lanes that the name of a lane or a group stands for."""
+        return [name] if name in self.lanes else self.groups[name]
+
+    def prerequisites(self, lane: Lane) -> list[str]:
+        """List the lanes that must have passed before this one starts."""
+        return list(dict.fromkeys(name for need in lane.needed_lanes for name in self.members(need)))
+
+    def all_prerequisites(self, lanes: Iterable[Lane]) -> dict[str, str]:
+        """Map each lane that these need, directly or not, to one that needs it."""
+        found: dict[str, str] = {}
+        seen: set[str] = set()
+        pending = [lane for lane in lanes if lane.needed_lanes]
+        for lane in pending:
+            needs = [need for need in lane.needed_lanes if need not in seen]
+            seen.update(needs)
+            new = {name: lane.name for need in needs for name in self.members(need) if name not in found}
+            found |= new
+            pending += map(self.lanes.__getitem__, new)
+        return found
+
+    def follows_a_writer(self, lane: Lane) -> bool:
+        """Tell whether a lane needs one that may write to the checkout."""
+        needed = map(self.lanes.__getitem__, self.all_prerequisites([lane]))
+        return any(each.reaches_host for each in needed)
 
     def needs_of(self, name: str) -> tuple[str, ...]:
         built = self.images.get(name) or self.packages.get(name)
         return built.needs if built else ()
 
+    def built_by_commands(self, names: Iterable[str]) -> set[str]:
+        """Return those of these builds and their needs that run a host command, which may write to the checkout."""
+        builds = ((name, self.images.get(name) or self.packages.get(name)) for name in self.with_needs(names))
+        return {name for name, build in builds if build and build.build}
+
     def with_needs(self, names: Iterable[str], stop_at: Collection[str] = ()) -> list[str]:
-        """The names, and all that they need."""
+        """List the names and all that they need, directly or not."""
         found = list(dict.fromkeys(names))
         seen = set(found)
         for name in found:
             needs = () if name in stop_at else self.needs_of(name)
-            fresh = [need for need in dict.fromkeys(needs) if need not in seen]
-            seen.update(fresh)
-            found += fresh
+            new = [need for need in dict.fromkeys(needs) if need not in seen]
+            seen.update(new)
+            found += new
         return found

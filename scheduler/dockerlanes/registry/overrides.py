@@ -1,4 +1,4 @@
-"""Lays flags, variables and a stored run's options over the registry's settings."""
+"""Overrides the registry's settings with a stored run's options, then variables, then flags."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,34 +6,32 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from dockerlanes.dispatch.jobs import BUILD_SLOTS, LANE_SLOTS, TAIL_SLOTS, WEIGHT_POOL
-from dockerlanes.errors import InputError
+from dockerlanes.model.jobs import BUILD_SLOTS, HOST_POOLS, LANE_SLOTS, MACHINE_POOLS, TAIL_SLOTS, WEIGHT_POOL
 from dockerlanes.registry.fields import Positive, as_variable, kebab
+from dockerlanes.registry.machine_limits import MachineLimits, machine_limit
 from dockerlanes.registry.models import Registry
 from dockerlanes.registry.problems import explain, unknown
 from dockerlanes.registry.settings import Options
+from dockerlanes.util.errors import InputError
 
 PREFIX = "DOCKERLANES_"
-# Limits, timeouts and the live mode: all that a rerun takes over.
-CARRIED_OVER = (
-    *("parallelism", "tail-parallelism", "weight-limit", "build-parallelism", "live-mode"),
-    *("lane-timeout", "stop-grace", "deadline", "cleanup-timeout", "engine-timeout"),
-)
+_LIMITS = ("parallelism", "tail-parallelism", "weight-limit", "build-parallelism")
+_TIMEOUTS = ("lane-timeout", "stop-grace", "deadline", "cleanup-timeout", "engine-timeout")
+_KEPT_BY_RERUN = (*_LIMITS, "limit-scope", "live-mode", *_TIMEOUTS)
 _IN_MILLISECONDS = {
     "stagger": "START_STAGGER_MS",
-    **{
-        key: f"{as_variable(key)}_MS"
-        for key in (
-            "lane-timeout",
-            "stop-grace",
-            "deadline",
-            "cleanup-timeout",
-            "engine-timeout",
-            "status-interval",
-        )
-    },
+    **{key: f"{as_variable(key)}_MS" for key in (*_TIMEOUTS, "status-interval")},
 }
-_WITHOUT_VARIABLE = {"env-prefix", "kubernetes", "max-fail", "repeat", "keep", "allow-failures", "verbose"}
+_WITHOUT_VARIABLE = {
+    "env-prefix",
+    "kubernetes",
+    "max-fail",
+    "repeat",
+    "warmup",
+    "keep",
+    "allow-failures",
+    "verbose",
+}
 _KUBERNETES = [f"kubernetes-{key}" for key in ("context", "namespace", "repository")]
 VARIABLES = {
     key: _IN_MILLISECONDS.get(key, as_variable(key))
@@ -55,8 +53,11 @@ class Overrides:
 class Configuration:
     options: Options
     limits: dict[str, int]
-    # What differs from the registry and a rerun should take over.
+    # What differs from the registry and a rerun should inherit.
     carried: Overrides
+    machine: MachineLimits
+    # Tail lanes take their weight from `tail-parallelism`, as OpenClaw's variable for it demands.
+    weigh_tail: bool = False
 
 
 def prefixes(registry: Registry) -> list[str]:
@@ -64,7 +65,7 @@ def prefixes(registry: Registry) -> list[str]:
 
 
 def read_variable(registry: Registry, environ: Mapping[str, str], suffix: str) -> tuple[str, str] | None:
-    """The value and full name of a setting's variable. An empty one counts as not set."""
+    """Return the value and full name of a setting's variable. An empty one counts as not set."""
     for prefix in prefixes(registry):
         if value := environ.get(prefix + suffix, "").strip():
             return value, prefix + suffix
@@ -74,28 +75,18 @@ def read_variable(registry: Registry, environ: Mapping[str, str], suffix: str) -
 def configure(
     registry: Registry, environ: Mapping[str, str], flags: Overrides, stored: Overrides | None = None
 ) -> Configuration:
-    pools = {WEIGHT_POOL: 0} | registry.pool_limits
+    for pool in registry.pool_limits.keys() & MACHINE_POOLS:
+        raise InputError(f"pools: {pool} is built in; give your pool another name")
+    pools = dict.fromkeys((WEIGHT_POOL, *HOST_POOLS), 0) | registry.pool_limits
     for pool in flags.limits.keys() - pools.keys():
         raise InputError(f"--limit: {unknown('pool', pool, pools)}")
     stored = stored or Overrides({}, {})
-    layers: list[tuple[_Given, _Given]] = [
-        (
-            {
-                key: (value, f"the stored {key}")
-                for key, value in stored.settings.items()
-                if key in CARRIED_OVER
-            },
-            {
-                pool: (value, f"the stored {pool} limit")
-                for pool, value in stored.limits.items()
-                if pool in pools
-            },
-        ),
+    stored_settings = {key: value for key, value in stored.settings.items() if key in _KEPT_BY_RERUN}
+    stored_limits = {pool: value for pool, value in stored.limits.items() if pool in pools}
+    layers = [
+        (_with_source(stored_settings, "the stored {}"), _with_source(stored_limits, "the stored {} limit")),
         _from_environment(registry, environ, pools),
-        (
-            {key: (value, f"--{key}") for key, value in flags.settings.items()},
-            {pool: (value, f"--limit {pool}") for pool, value in flags.limits.items()},
-        ),
+        (_with_source(flags.settings, "--{}"), _with_source(flags.limits, "--limit {}")),
     ]
     settings: _Given = {}
     limits: _Given = {}
@@ -106,17 +97,24 @@ def configure(
         limits |= layer_limits
 
     options = _validate_options(registry, settings)
+    machine = {pool: machine_limit(pool, *limits.pop(pool)) for pool in HOST_POOLS if pool in limits}
     changed = {pool: _validate_limit(*given) for pool, given in limits.items()}
-    in_force = {
+    effective = {
         LANE_SLOTS: options.parallelism,
         TAIL_SLOTS: options.tail_parallelism or options.parallelism,
         BUILD_SLOTS: options.build_parallelism,
-        **pools,
+        **{pool: limit for pool, limit in pools.items() if pool not in HOST_POOLS},
         **changed,
         WEIGHT_POOL: options.weight_limit or pools[WEIGHT_POOL] or options.parallelism,
     }
-    carried = {key: str(settings[key][0]) for key in CARRIED_OVER if key in settings}
-    return Configuration(options, in_force, Overrides(carried, changed))
+    carried = {key: str(settings[key][0]) for key in _KEPT_BY_RERUN if key in settings}
+    _, source = settings.get(TAIL_SLOTS, (None, ""))
+    weigh_tail = source == f"{options.product_prefix}DOCKER_ALL_TAIL_PARALLELISM"
+    return Configuration(options, effective, Overrides(carried, changed), machine, weigh_tail)
+
+
+def _with_source(values: Mapping[str, Any], source: str) -> _Given:
+    return {key: (value, source.format(key)) for key, value in values.items()}
 
 
 def _from_environment(
@@ -133,7 +131,7 @@ def _from_environment(
 
 def _validate_options(registry: Registry, given: _Given) -> Options:
     values = {key: value for key, (value, _) in given.items()}
-    for key in values.keys() & {"order", "live-mode", "pull", "runner"}:
+    for key in values.keys() & {"order", "limit-scope", "live-mode", "pull", "runner"}:
         values[key] = values[key].lower()
     cluster = {key.partition("-")[2]: values.pop(key) for key in _KUBERNETES if key in values}
     try:

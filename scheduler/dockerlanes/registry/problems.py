@@ -2,14 +2,14 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from dockerlanes.errors import InputError
+from dockerlanes.util.errors import InputError
 
-_MOST_SHOWN = 100
+_MAX_SHOWN = 100
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -37,12 +37,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 def explain(error: ErrorDetails) -> str:
-    """Pydantic's complaint in TOML's words, and without the value, which may be a secret."""
+    """Reword pydantic's error in TOML's terms, and without the value, which may be a secret."""
     plain = {
         "missing": "this key is required",
         "tuple_type": "expected a list",
         "dict_type": "expected a table",
         "model_type": "expected a table",
+        "dataclass_type": "expected a table",
         "too_short": "must not be empty",
         "string_too_short": "must not be empty",
     }
@@ -59,31 +60,35 @@ class Problems:
         self._lines: dict[str, None] = {}
 
     @property
-    def overflowing(self) -> bool:
-        return len(self._lines) >= _MOST_SHOWN
+    def is_full(self) -> bool:
+        return len(self._lines) >= _MAX_SHOWN
 
     def add(self, place: Place, message: str) -> None:
         self._lines[": ".join(filter(None, [*place, message]))] = None
 
+    def add_for(self, owner: Place, place: Place, message: str) -> None:
+        """Add a problem of a definition, and name the definition if the value was written in a template."""
+        self.add(place, message if place.key.startswith(owner.key) else f"{message} (in {owner.key})")
+
     def add_unknown(self, place: Place, kind: str, name: str, known: Iterable[str]) -> None:
-        # Suggestions are slow, and those past the cut are never read.
-        self.add(place, unknown(kind, name, () if self.overflowing else known))
+        # Suggestions are slow, and those past the limit are never shown.
+        self.add(place, unknown(kind, name, () if self.is_full else known))
 
     def validate(
         self, model: type[_Model], values: Mapping[str, Any], locate: Locate, *, partial: bool = False
     ) -> _Model | None:
-        """With `partial` the table is a template, whose missing keys and placeholders a lane fills in."""
+        """Return the model, or None after adding its problems. With `partial`, allow missing keys and `{{key}}`."""
         try:
             return model.model_validate(values)
         except ValidationError as failure:
             errors = failure.errors()
-        flawed = {error["loc"][:-1] for error in errors}
+        with_bad_items = {error["loc"][:-1] for error in errors}
         for error in errors:
             path = error["loc"]
             place = locate(str(path[0]) if path else "").at(*path)
             if error["type"] == "extra_forbidden":
                 self.add_unknown(place, "key", str(path[-1]), keys_of(_table_at(model, path[:-1])))
-            elif error["type"] == "too_short" and path in flawed:
+            elif error["type"] == "too_short" and path in with_bad_items:
                 continue
             elif not (partial and (error["type"] == "missing" or "{{" in str(error["input"]))):
                 self.add(place, explain(error))
@@ -91,8 +96,8 @@ class Problems:
 
     def raise_any(self) -> None:
         if lines := list(self._lines):
-            more = [f"and {len(lines) - _MOST_SHOWN} more"] if len(lines) > _MOST_SHOWN else []
-            raise InputError("\n".join(lines[:_MOST_SHOWN] + more))
+            more = [f"and {len(lines) - _MAX_SHOWN} more"] if len(lines) > _MAX_SHOWN else []
+            raise InputError("\n".join(lines[:_MAX_SHOWN] + more))
 
 
 def _table_at(model: type[BaseModel], path: tuple[str | int, ...]) -> type[BaseModel]:
@@ -100,7 +105,7 @@ def _table_at(model: type[BaseModel], path: tuple[str | int, ...]) -> type[BaseM
     for step in steps:
         annotation = model.model_fields[str(step).replace("-", "_")].annotation
         model = next(_models_in(annotation))
-        if getattr(annotation, "__origin__", None) is dict:
+        if get_origin(annotation) is dict:
             next(steps)
     return model
 

@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from dockerlanes.registry.lanes import ContainerOptions, Lane
 from dockerlanes.registry.problems import Locate, Place, Problems
-from dockerlanes.registry.variables import PROVIDED, REFERENCE, fixed_variables
+from dockerlanes.registry.variables import PROVIDED
 
 _CONTAINER_ONLY = frozenset(ContainerOptions.model_fields) - {"workdir"}
 _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
@@ -16,7 +16,7 @@ _REFERENCE = re.compile(r"[A-Za-z0-9][\w.:/@-]*", re.ASCII)
 
 @dataclass(frozen=True)
 class Declared:
-    """Names count even where their table has faults, so that one fault gives one complaint."""
+    """The declared names. Those of invalid tables count too, so that one mistake is reported once."""
 
     pools: Collection[str]
     providers: Collection[str]
@@ -42,10 +42,11 @@ def find_cycle(graph: Mapping[str, Iterable[str]]) -> list[str] | None:
 
 
 class LaneChecker:
-    def __init__(self, declared: Declared, problems: Problems) -> None:
+    def __init__(self, declared: Declared, lanes_and_groups: Collection[str], problems: Problems) -> None:
+        self._can_be_needed = {*declared.images, *declared.packages, *lanes_and_groups}
         self._declared = declared
         self._problems = problems
-        self._good_images = set(declared.images)
+        self._valid_images = set(declared.images)
 
     def check(self, lane: Lane, locate: Locate) -> None:
         declared = self._declared
@@ -57,17 +58,23 @@ class LaneChecker:
             for name in names:
                 if name not in known:
                     self._problems.add_unknown(locate(key).at(key), kind, name, known)
-        check_needs(lane.needs, locate("needs"), declared, self._problems)
+        self._check_needs(lane.needs, locate("needs"))
         if lane.image:
             self._check_image(lane.image, locate("image").at("image"))
         if lane.services:
             self._check_services(lane, locate("services").at("services"))
-        self._check_variables(lane, lane.env, locate("env"))
-        for key, message in _misfits(lane):
+        self._check_names(lane.env, locate("env"))
+        for key, message in _ineffective_keys(lane):
             self._problems.add(locate(key).at(key), message)
 
+    def _check_needs(self, needs: Iterable[str], place: Place) -> None:
+        for name in needs:
+            if name not in self._can_be_needed:
+                known = sorted(self._can_be_needed)
+                self._problems.add_unknown(place.at("needs"), "image, package, lane or group", name, known)
+
     def _check_image(self, image: str, place: Place) -> None:
-        if image in self._good_images:
+        if image in self._valid_images:
             return
         bare = not re.search("[:/@]", image)
         nearest = bare and difflib.get_close_matches(image.lower(), self._declared.images, n=1, cutoff=0.75)
@@ -81,12 +88,13 @@ class LaneChecker:
         elif not _REFERENCE.fullmatch(image):
             self._problems.add(place, f"{image!r} is neither a declared image nor a Docker reference")
         else:
-            self._good_images.add(image)
+            self._valid_images.add(image)
 
     def _check_services(self, lane: Lane, place: Place) -> None:
         for name, service in lane.services.items():
             self._check_image(service.image, place.at(name, "image"))
-            self._check_variables(lane, service.env, place.at(name))
+            self._check_needs(service.needs, place.at(name))
+            self._check_names(service.env, place.at(name))
             for earlier in service.after:
                 if earlier not in lane.services:
                     self._problems.add_unknown(place.at(name, "after"), "service", earlier, lane.services)
@@ -100,21 +108,16 @@ class LaneChecker:
                 place, f'with network = "{lane.network}" they are one host and need distinct ports'
             )
 
-    def _check_variables(self, lane: Lane, env: Mapping[str, str], place: Place) -> None:
+    def _check_names(self, env: Mapping[str, str], place: Place) -> None:
         for name, value in env.items():
             if not name or "=" in name or "\0" in name:
                 self._problems.add(place.at("env"), f"{name!r} cannot be the name of a variable")
             elif PROVIDED.fullmatch(name) and value != f"${{{name}}}":
                 self._problems.add(place.at("env", name), "dockerlanes sets this variable")
-            for used in REFERENCE.findall(value):
-                if not PROVIDED.fullmatch(used) and used not in (known := fixed_variables(lane)):
-                    self._problems.add_unknown(
-                        place.at("env", name), "variable", used, [*known, "LANE_ARTIFACTS"]
-                    )
 
 
-def _misfits(lane: Lane) -> Iterable[tuple[str, str]]:
-    """Keys that would do nothing for this lane."""
+def _ineffective_keys(lane: Lane) -> Iterable[tuple[str, str]]:
+    """Yield each key that would do nothing for this lane, with the reason."""
     if not lane.image:
         for field in sorted(_CONTAINER_ONLY & lane.model_fields_set):
             if getattr(lane, field):
@@ -123,8 +126,21 @@ def _misfits(lane: Lane) -> Iterable[tuple[str, str]]:
             yield "network", 'a host lane takes only "shared", and only with services'
     elif lane.compose:
         yield "compose", "this needs a host lane: remove image, or use services"
+    if lane.image and not (lane.inherit_env or lane.prepare or lane.cleanup):
+        yield "inherit-env", "this needs a host lane, prepare or cleanup: a container inherits nothing"
     if lane.compose_one_shot and not lane.compose:
         yield "compose-one-shot", "this needs compose"
+    if lane.snapshot and not (lane.services or lane.compose):
+        yield "snapshot", "this needs services or compose"
+    for prefix, each in {"": lane, **{f"services.{name}.": x for name, x in lane.services.items()}}.items():
+        for target in each.tmpfs_options.keys() & {
+            "/lane",
+            "/lane/artifacts",
+            "/lane/output",
+            "/lane/inputs",
+            each.copy_paths and "/workspace",
+        }:
+            yield f"{prefix}tmpfs", f"this would hide the files that dockerlanes keeps in {target}"
     if not lane.junit:
         for key, value in (("expect-cases", lane.expect_cases), ("allow-skips", lane.allow_skips)):
             if value:

@@ -6,23 +6,23 @@ from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from dockerlanes.durations import parse_duration
 from dockerlanes.registry.fields import Command, Many
 from dockerlanes.registry.lanes import Expansion, LaneKeys, Matrix
-from dockerlanes.registry.loading import Values
-from dockerlanes.registry.models import Audit, ImageKeys, Package, Provider, State
+from dockerlanes.registry.loading import PoolsAndGroups
+from dockerlanes.registry.models import Audit, ImageKeys, Machine, PackageKeys, Provider, State
 from dockerlanes.registry.settings import Settings, Stagger
+from dockerlanes.util.durations import parse_duration
 
-_LISTED, _COMMAND, _STAGGER = (vars(kind)["__metadata__"][0].func for kind in (Many, Command, Stagger))
+_AS_LIST, _COMMAND, _STAGGER = (vars(kind)["__metadata__"][0].func for kind in (Many, Command, Stagger))
 _DURATION = r" *0 *|( *[0-9.]+ *([mM][sS]|[smhdSMHD]))+ *"
 # TOML strings that the loader takes for a number or a boolean.
-_SPELLED = {
+_QUOTED = {
     "integer": r"\s*\+?[0-9_]+(\.0*)?\s*",
     "number": r"\s*\+?[0-9_.eE+-]+\s*",
     "boolean": "[01tfynTFYN]|[Tt]rue|TRUE|[Ff]alse|FALSE|[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF",
 }
 _PLACEHOLDER = {"type": "string", "pattern": r"\{\{.+\}\}"}
-_IN_A_MATRIX = ("Lane", "Image", "Service", "Ready")
+_IN_A_MATRIX = ("Lane", "Image", "Package", "Service", "Ready")
 
 
 class Lane(LaneKeys, Expansion):
@@ -33,18 +33,23 @@ class Image(ImageKeys, Matrix):
     pass
 
 
-class File(Values):
+class Package(PackageKeys, Matrix):
+    pass
+
+
+class File(PoolsAndGroups):
     """One file of a dockerlanes registry."""
 
-    settings: Settings = Field(description="Defaults for runs. A flag or a variable beats them.")
+    settings: Settings = Field(description="Defaults for runs. A flag or a variable overrides them.")
     providers: dict[str, Provider] = Field(description="Outside services that live lanes call.")
     packages: dict[str, Package] = Field(description="Files that are built once, for images and lanes.")
     images: dict[str, Image] = Field(description="Images that are built once, for lanes and services.")
     states: dict[str, State] = Field(description="Homes and variables that a lane can start from.")
-    templates: dict[str, Lane] = Field(description="Keys that lanes take over with `extends`.")
+    templates: dict[str, Lane] = Field(description="Keys that lanes inherit with `extends`.")
     lanes: dict[str, Lane] = Field(
         description="The tests: each has a command, and runs on the host or in an image."
     )
+    machines: dict[str, Machine] = Field(description="Disposable machines, for `--on NAME`.")
     audit: Audit = Field(description="What `dockerlanes audit` checks.")
 
 
@@ -60,7 +65,7 @@ class _AsWritten(GenerateJsonSchema):
             words = {"type": "array", "minItems": 1, "items": {"type": ["string", "number", "boolean"]}}
             return {"anyOf": [{"type": "string", "pattern": r"\S"}, words]}
         found = super().generate_inner(schema)
-        return {"anyOf": [{"type": "string"}, found]} if reader is _LISTED else found
+        return {"anyOf": [{"type": "string"}, found]} if reader is _AS_LIST else found
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])
@@ -91,20 +96,20 @@ def registry_schema() -> dict[str, Any]:
 
 
 def _widen(value: dict[str, Any], placeholders: bool) -> dict[str, Any]:
-    """Adds the strings that may stand for a value: its spelling in quotes, or a {{key}} of a matrix."""
-    notes = {key: value.pop(key) for key in ("description", "default") if key in value}
+    """Allow the strings that may stand for a value: its spelling in quotes, or a {{key}} of a matrix."""
+    annotations = {key: value.pop(key) for key in ("description", "default") if key in value}
     for key in ("items", "additionalProperties"):
         if isinstance(value.get(key), dict):
             value[key] = _widen(value[key], placeholders)
     if "anyOf" in value:
         value["anyOf"] = [_widen(each, placeholders) for each in value["anyOf"]]
     kind = str(value.get("type"))
-    more: list[dict[str, Any]] = [_matching(_SPELLED[kind])] if kind in _SPELLED else []
+    more: list[dict[str, Any]] = [_matching(_QUOTED[kind])] if kind in _QUOTED else []
     if kind == "boolean":
         more.append({"type": "integer", "minimum": 0, "maximum": 1})
     if placeholders and (more or value.keys() & {"enum", "pattern"}):
         more.append(_PLACEHOLDER)
-    return notes | ({"anyOf": [value, *more]} if more else value)
+    return annotations | ({"anyOf": [value, *more]} if more else value)
 
 
 def _matching(pattern: str) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""What people and CI systems read: folds over events and summaries."""
+"""Reports made from a run's summary: HTML, JUnit XML, Markdown and JSON."""

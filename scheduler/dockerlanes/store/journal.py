@@ -1,45 +1,51 @@
-"""events.jsonl: one event a line, written as it happens."""
+"""Writes and reads a run's journal, events.jsonl: one event a line, written as it happens."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from dockerlanes.store.events import Event, RunStarted
-from dockerlanes.store.record import Record
+from dockerlanes.model.events import Event, RunStarted
+from dockerlanes.store.record import RunRecord
 
 JOURNAL = "events.jsonl"
+_EVENTS: TypeAdapter[Event] = TypeAdapter(Event, config=ConfigDict(defer_build=True))
 
 
 class Journal:
     def __init__(self, folder: Path) -> None:
         self._file = (folder / JOURNAL).open("xb", buffering=0)
-        self._torn = False
+        self._mid_line = False
 
     def append(self, event: Event) -> None:
         line = event.model_dump_json(exclude_none=True).encode() + b"\n"
-        # What a full disk cut short must not spoil the next line too.
-        line, self._torn = b"\n" * self._torn + line, True
+        # A line that a full disk cut short must not corrupt the next one too.
+        line, self._mid_line = b"\n" * self._mid_line + line, True
         while line:
             line = line[self._file.write(line) :]
-        self._torn = False
+        self._mid_line = False
 
     def close(self) -> None:
         self._file.close()
 
 
-def replay(folder: Path, warn: Callable[[str], None]) -> Record | None:
-    """Folds every line that can be read. None when not even the first can."""
-    events: TypeAdapter[Event] = TypeAdapter(Event)
+def parse_event(line: bytes) -> Event:
+    """Parse one line of a journal. Raises ValidationError."""
+    return _EVENTS.validate_json(line.removeprefix(BOM_UTF8))
+
+
+def replay(folder: Path, warn: Callable[[str], None]) -> RunRecord | None:
+    """Fold the readable lines into a record. Return None if `run-started` is unreadable."""
     record, unreadable = None, 0
     with (folder / JOURNAL).open("rb") as lines:
         for line in filter(bytes.strip, lines):
             try:
-                event = events.validate_json(line.removeprefix(b"\xef\xbb\xbf"))
+                event = parse_event(line)
                 if record:
                     record.apply(event)
                 elif isinstance(event, RunStarted):
-                    record = Record(event)
+                    record = RunRecord(event)
             except (ValidationError, KeyError):
                 unreadable += 1
     if unreadable:

@@ -1,6 +1,9 @@
 """Run folders: making one, finding one, and reading what it holds."""
 
+import itertools
 import json
+import os
+import re
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,12 +13,14 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import from_json
 
-from dockerlanes.errors import InputError
-from dockerlanes.registry.problems import explain, suggestion
-from dockerlanes.store.claims import live_claims
+from dockerlanes.model.results import Summary, now
+from dockerlanes.registry.problems import suggestion
 from dockerlanes.store.journal import JOURNAL, replay
+from dockerlanes.store.json_files import first_problem
 from dockerlanes.store.layout import Store
-from dockerlanes.store.results import Summary, now
+from dockerlanes.store.openclaw_files import as_read
+from dockerlanes.store.run_lock import live_run_locks
+from dockerlanes.util.errors import InputError
 
 SUMMARY = "summary.json"
 FAILURES = "failures.json"
@@ -32,13 +37,16 @@ class StoredRun:
         return self.summary.run_id or self.folder.name
 
 
+GENERATED_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{6}")
+
+
 def create_run_folder(store: Store, run_id: str | None, log_dir: str | None) -> tuple[str, Path]:
-    """A folder is never reused. One that lies elsewhere is linked from the store, so that its id finds it."""
+    """Create a run's folder, and return its id and path. One outside the store is linked from there."""
     run_id = run_id or f"{now():%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
     if run_id == "latest":
         raise InputError("a run cannot have the id `latest`, which means the newest run")
     listed = store.folder / run_id
-    folder = Path(log_dir).resolve() if log_dir else listed
+    folder = Path(os.path.expanduser(log_dir)).resolve() if log_dir else listed  # noqa: PTH111
     if listed.is_symlink() and not listed.exists():
         # The folder that it led to is gone, and with it the run.
         listed.unlink(missing_ok=True)
@@ -50,6 +58,7 @@ def create_run_folder(store: Store, run_id: str | None, log_dir: str | None) -> 
             f"{folder} exists already, and a run's folder is never reused: give another {flag}"
         ) from None
     folder.chmod(0o700)
+    store.write_run_marker(folder)
     if folder != listed:
         with suppress(FileExistsError):
             listed.symlink_to(folder)
@@ -57,7 +66,7 @@ def create_run_folder(store: Store, run_id: str | None, log_dir: str | None) -> 
 
 
 def live_folders(store: Store) -> set[Path]:
-    return {claim.run_folder.resolve() for claim in live_claims(store)}
+    return {run_lock.run_folder.resolve() for run_lock in live_run_locks(store)}
 
 
 def is_run(folder: Path) -> bool:
@@ -65,7 +74,7 @@ def is_run(folder: Path) -> bool:
 
 
 def run_folders(store: Store) -> list[Path]:
-    """Every run in the store, live ones too, oldest first."""
+    """List every run in the store, live ones too, oldest first."""
     dated = []
     for folder in store.folder.glob("[!.]*"):
         for name in (PLAN, JOURNAL, SUMMARY):
@@ -76,31 +85,33 @@ def run_folders(store: Store) -> list[Path]:
 
 
 def find_run(store: Store, run: str, *, live: bool = False) -> Path:
-    """The folder or file that RUN means. With `live`, a run that is still going counts too."""
+    """Find the folder or file that RUN means. With `live`, a run that is still going counts too."""
     path = Path(run)
     if "/" in run or not (run == "latest" or is_run(store.folder / run)):
         if path.exists():
             return path
         if "/" in run:
             raise InputError(f"{run} does not exist")
-    going = set() if live else live_folders(store)
+    running = set() if live else live_folders(store)
     if run == "latest":
+        folders = run_folders(store)[::-1]
+        # Where checkouts share a store, another's green run must not hide this one's failures.
         ended = (
             each
-            for each in reversed(run_folders(store))
-            if each.resolve() not in going and not _only_built(each)
+            for each in itertools.chain(filter(store.ran_here, folders), folders)
+            if each.resolve() not in running and not _only_built(each)
         )
         if not (folder := next(ended, None)):
             raise InputError(f"no finished run in {store.folder}")
         return folder
     folder = store.folder / run if is_run(store.folder / run) else _by_prefix(store, run)
-    if folder.resolve() in going:
+    if folder.resolve() in running:
         raise InputError(f"the run {folder.name} is still going")
     return folder
 
 
 def _only_built(folder: Path) -> bool:
-    """A run of `build` must not hide the failures of the run before it."""
+    """Tell whether this is a run of `build`, which must not hide the failures of the run before it."""
     with suppress(OSError, ValueError), (folder / PLAN).open("rb") as plan:
         opening = from_json(plan.read(256), allow_partial=True)
         return isinstance(opening, dict) and opening.get("profile") == "build"
@@ -118,7 +129,7 @@ def _by_prefix(store: Store, prefix: str) -> Path:
 
 
 def read_runs(path: Path, warn: Callable[[str], None]) -> list[StoredRun]:
-    """The run at a path, or all those in a folder of downloaded runs, oldest first."""
+    """Read the run at a path, or all those in a folder of downloaded runs, oldest first."""
     if path.is_file() or is_run(path):
         return [read_run(path, warn)]
     found = (file.parent for name in (SUMMARY, JOURNAL, FAILURES) for file in path.rglob(name))
@@ -126,9 +137,8 @@ def read_runs(path: Path, warn: Callable[[str], None]) -> list[StoredRun]:
     folders = {folder for folder in found if not any(map(is_run, _between(path, folder)))}
     if not folders:
         raise InputError(f"{path} holds no run")
-    return sorted(
-        (read_run(folder, warn) for folder in sorted(folders)), key=lambda run: run.summary.finished_at
-    )
+    runs = (read_run(folder, warn) for folder in sorted(folders))
+    return sorted(runs, key=lambda run: run.summary.finished_at)
 
 
 def _between(top: Path, folder: Path) -> list[Path]:
@@ -136,7 +146,7 @@ def _between(top: Path, folder: Path) -> list[Path]:
 
 
 def read_run(path: Path, warn: Callable[[str], None]) -> StoredRun:
-    """Reads the fullest record there is: the summary, else the journal, else the list of failures."""
+    """Read the fullest record there is: the summary, else the journal, else the list of failures."""
     folder = path.parent if path.is_file() else path
     try:
         if path.is_file() and path.name not in (SUMMARY, FAILURES, JOURNAL):
@@ -166,11 +176,10 @@ def _read_results(path: Path) -> Summary:
             # failures.json has no times of its own.
             span = dict.fromkeys(("startedAt", "finishedAt"), document["generatedAt"])
             lanes = [{"command": "", "elapsedSeconds": 0, **span, **lane} for lane in document["lanes"]]
-            document = {**document, **span, "lanes": lanes, "failures": lanes}
-        return Summary.model_validate(document)
+            status = "failed" if lanes else "passed"
+            document = {"status": status, **document, **span, "lanes": lanes, "failures": lanes}
+        return as_read(Summary.model_validate(document))
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise InputError(f"{path} is not a run's results: {where}: {explain(first)}") from None
+        raise InputError(f"{path} is not a run's results: {first_problem(error)}") from None
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from None

@@ -1,0 +1,1 @@
+"""Conclusions from stored runs: advice, trends, comparison and merging."""

@@ -1,0 +1,1 @@
+"""Runs one attempt: on the host, in Docker or on Kubernetes."""

@@ -1,0 +1,1 @@
+"""Runs a host lane's Compose stack."""

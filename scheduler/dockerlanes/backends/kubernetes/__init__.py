@@ -1,0 +1,1 @@
+"""Runs lanes and services as Kubernetes Jobs."""

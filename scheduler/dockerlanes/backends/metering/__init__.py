@@ -1,0 +1,1 @@
+"""Measures the CPU time and memory of attempts."""

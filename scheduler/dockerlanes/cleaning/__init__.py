@@ -1,1 +1,0 @@
-"""The `clean` command: what dead runs left, and stored things that the user no longer wants."""

@@ -1,0 +1,1 @@
+"""Removes what runs leave: recovery, the watchdog and `clean`."""

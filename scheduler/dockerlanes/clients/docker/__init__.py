@@ -1,0 +1,1 @@
+"""The Docker API. Only this package and `clients.internals` import docker."""

@@ -1,0 +1,1 @@
+"""The Kubernetes API. Only this package and `clients.internals` import kubernetes."""

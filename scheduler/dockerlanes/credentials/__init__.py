@@ -1,1 +1,0 @@
-"""Who gets which secret, and how none is shown."""

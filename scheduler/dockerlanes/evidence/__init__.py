@@ -1,0 +1,1 @@
+"""Reads JUnit reports, and decides whether they show a pass."""

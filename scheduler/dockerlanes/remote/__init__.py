@@ -1,0 +1,1 @@
+"""Runs a selection on another machine, through ssh and rsync."""

@@ -1,0 +1,1 @@
+"""Reuses the passes of lanes whose inputs are unchanged."""

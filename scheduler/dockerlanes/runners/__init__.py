@@ -1,1 +1,0 @@
-"""One attempt of one lane: on the host, in a container or in a pod."""

@@ -1,1 +1,0 @@
-"""Runs container lanes as Kubernetes Jobs."""

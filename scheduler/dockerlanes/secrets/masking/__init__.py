@@ -1,0 +1,1 @@
+"""Finds secrets in text, logs, events and files, and hides them."""

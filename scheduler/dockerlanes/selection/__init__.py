@@ -1,0 +1,1 @@
+"""Chooses lanes: by name, by change and for a rerun."""

@@ -1,0 +1,1 @@
+"""Starts a lane's services in order, waits until they are ready, and notices crashes."""
