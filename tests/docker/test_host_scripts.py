@@ -11,7 +11,7 @@ from dockerlanes.store.layout import remove_tree
 from support import images
 from support.compose import SLEEPER, needs_compose, project_images, project_resources
 from support.engines import engine_socket
-from support.lifetimes import watchdogs_of
+from support.lifetimes import paused_watchdog
 from support.project import docker, until
 
 
@@ -306,7 +306,8 @@ def test_a_killed_container_lane_keeps_its_artifacts_and_cleans_up(project, busy
     assert named(name) == []
 
 
-def test_a_run_of_another_checkout_leaves_a_killed_lane_to_its_watchdog(project, make_project, busybox):
+@pytest.mark.parametrize("command", ["all", "clean"])
+def test_another_checkout_leaves_a_killed_lane_to_its_watchdog(project, make_project, busybox, command):
     project.registry(f"""
         [lanes.a]
         image = "{busybox}"
@@ -316,13 +317,10 @@ def test_a_run_of_another_checkout_leaves_a_killed_lane_to_its_watchdog(project,
     other.registry(f'[lanes.b]\nimage = "{busybox}"\nrun = "true"')
     process = project.start("all")
     project.await_log("a", "waiting")
-    (watchdog,) = watchdogs_of(project)
-    watchdog.suspend()
-    try:
+    with paused_watchdog(project):
         process.kill()
-        other.run("all")
-    finally:
-        watchdog.resume()
+        process.communicate()
+        other.run(command)
     until(lambda: not any((project.store / ".live").iterdir()))
     assert (project.artifacts("a") / "trace").read_text() == "one\n"
 

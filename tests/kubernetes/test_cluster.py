@@ -8,10 +8,10 @@ import subprocess
 from pathlib import Path
 
 import anyio
-import psutil
 import pytest
 
 from support import cluster, images
+from support.lifetimes import kill_with_watchdog, paused_watchdog
 from support.project import docker, until
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.docker]
@@ -26,16 +26,6 @@ def waits(project):
         if line.endswith("\n")
     ]
     return [each["reason"] for each in events if "lane" in each and each.get("reason")]
-
-
-def kill_with_watchdog(project, process):
-    """As if the machine had vanished. The watchdog is known by this project's own folder."""
-    for each in psutil.process_iter(["cmdline"]):
-        words = each.info["cmdline"] or []
-        if "dockerlanes-watchdog" in words and str(project.root) in words:
-            each.kill()
-    process.kill()
-    process.communicate()
 
 
 def test_the_spec_holds_limits_and_no_secret_and_the_job_owns_the_secret(project, namespace, image, tmp_path):
@@ -325,6 +315,19 @@ def test_the_watchdog_keeps_the_artifacts_and_clears_the_cluster_after_sigkill(p
     assert not namespace.left()
     kept = {file.name: file.read_text() for file in project.artifacts("a").rglob("*") if file.is_file()}
     assert kept == {"own": "is ***\n", "new": "new\n"}
+
+
+def test_another_checkout_leaves_a_killed_lane_to_its_watchdog(project, make_project, namespace, image):
+    other = make_project("other")
+    other.env |= namespace.env
+    other.registry(f'[lanes.b]\nimage = "{image}"\nrun = "true"')
+    process = start_sleeper(project, image)
+    with paused_watchdog(project):
+        process.kill()
+        process.communicate()
+        other.run("clean")
+        assert len(namespace.left()) == 3
+    until(lambda: not list(project.store.glob(".live/*")))
 
 
 def test_clean_clears_the_cluster_though_the_results_are_gone(project, namespace, image):

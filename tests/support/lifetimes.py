@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from contextlib import contextmanager
 
 import psutil
 
@@ -21,6 +22,16 @@ def processes(project):
 def watchdogs_of(project):
     wanted = {"dockerlanes.cleanup.watchdog", str(project.root)}
     return [each for each in psutil.process_iter(["cmdline"]) if wanted <= set(each.info["cmdline"] or ())]
+
+
+@contextmanager
+def paused_watchdog(project):
+    (watchdog,) = watchdogs_of(project)
+    watchdog.suspend()
+    try:
+        yield
+    finally:
+        watchdog.resume()
 
 
 def kill_with_watchdog(project, run):

@@ -250,12 +250,12 @@ def _has_ended(lock: Path) -> bool:
     return not is_held(lock) and not (lock.parent / UP_RECORD).exists()
 
 
-def has_watchdog(labels: Mapping[str, str]) -> bool:
-    """Tell whether the owner's watchdog is alive."""
-    try:
-        return is_held(Path(labels.get(LOCK_LABEL, "")).parent / WATCHDOG_LOCK)
-    except OSError:
-        return False
+def is_abandoned(labels: Mapping[str, str]) -> bool:
+    """Tell whether the owner is dead and has no watchdog, which would still copy its artifacts out."""
+    with suppress(OSError):
+        if is_held(Path(labels.get(LOCK_LABEL, "")).parent / WATCHDOG_LOCK):
+            return False
+    return owner_is_dead(labels)
 
 
 def owner_is_dead(labels: Mapping[str, str]) -> bool:

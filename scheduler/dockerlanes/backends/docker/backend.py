@@ -15,7 +15,6 @@ from dockerlanes.clients.docker.client import Engine, Json
 from dockerlanes.clients.docker.images import inspect_image
 from dockerlanes.clients.docker.machine import EngineMachine, find_machine
 from dockerlanes.store.checkouts import remember_checkout
-from dockerlanes.store.run_lock import has_watchdog
 from dockerlanes.util.concurrency import StartTask
 from dockerlanes.util.errors import SetupError
 
@@ -58,9 +57,7 @@ class DockerBackend:
         self.engine.hurry()
 
     async def sweep_dead_runs(self) -> list[str]:
-        dead = sweep.without_kept(await ownership.of_dead_runs(self.engine))
-        # A watchdog first copies the artifacts out of its run's containers.
-        if not (resources := [each for each in dead if not has_watchdog(each.labels)]):
+        if not (resources := sweep.without_kept(await ownership.of_dead_runs(self.engine))):
             return []
         self._run.notice(f"removing what dead runs left: {', '.join(map(str, resources))}")
         return await sweep.remove(self.engine, resources)

@@ -10,7 +10,7 @@ from dockerlanes.clients.docker.client import Engine
 from dockerlanes.clients.docker.containers import Container
 from dockerlanes.clients.docker.events import engine_time
 from dockerlanes.clients.docker.images import inspect_image, list_tags, untag_image
-from dockerlanes.store.run_lock import JOB_LABEL, OWNER_LABEL, RunLock, owner_is_dead
+from dockerlanes.store.run_lock import JOB_LABEL, OWNER_LABEL, RunLock, is_abandoned, owner_is_dead
 
 COMPOSE_ONE_OFF_LABEL = "com.docker.compose.oneoff"
 # On what the proxy labelled, as opposed to a lane's own container and services.
@@ -101,10 +101,10 @@ async def disown_restarted_projects(engine: Engine, run_lock: RunLock) -> None:
 async def of_dead_runs(engine: Engine) -> list[sweep.Resource]:
     """List what dead runs of any checkout on this machine left, including what `--keep` kept."""
     owned = await sweep.labelled(engine, OWNER_LABEL)
-    dead = {each.labels[OWNER_LABEL] for each in owned if owner_is_dead(each.labels)}
+    dead = {each.labels[OWNER_LABEL] for each in owned if is_abandoned(each.labels)}
     # A run may have kept a container and ended since that list was made. A dead run changes nothing more.
     found = await sweep.labelled(engine, OWNER_LABEL) if dead else []
-    left = [each for each in found if each.labels[OWNER_LABEL] in dead and owner_is_dead(each.labels)]
+    left = [each for each in found if each.labels[OWNER_LABEL] in dead and is_abandoned(each.labels)]
     return await without_busy_networks(engine, await without_inherited(engine, left))
 
 

@@ -8,7 +8,7 @@ import anyio
 
 from dockerlanes.clients.kubernetes.api import Api, ClusterLocation, Json
 from dockerlanes.store.layout import write_atomically
-from dockerlanes.store.run_lock import OWNER_LABEL, RunLock, owner_is_dead
+from dockerlanes.store.run_lock import OWNER_LABEL, RunLock, is_abandoned
 
 # The Job then outlasts all that it owns, so one list shows whether anything is left.
 _WITH_DEPENDENTS = {"propagationPolicy": "Foreground"}
@@ -59,7 +59,7 @@ async def clear_recorded(run_lock: RunLock, file: Path, timeout: float) -> list[
 async def dead_owners(api: Api) -> set[str]:
     """List the runs of this machine, from any checkout, that have died and still have Jobs."""
     annotations = (job.get("annotations", {}) for job in await _jobs(api, OWNER_LABEL))
-    return {each[OWNER_LABEL] for each in annotations if owner_is_dead(each)}
+    return {each[OWNER_LABEL] for each in annotations if is_abandoned(each)}
 
 
 async def _jobs(api: Api, labels: str) -> list[Json]:
