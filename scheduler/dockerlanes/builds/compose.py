@@ -13,11 +13,12 @@ from dockerlanes.backends.docker.compose.command import Compose, literal
 from dockerlanes.backends.environment import RunEnvironment
 from dockerlanes.builds.build import Build
 from dockerlanes.builds.catalog import Catalog, repository
-from dockerlanes.builds.contexts import base_images, stage_context
+from dockerlanes.builds.contexts import stage_context
 from dockerlanes.builds.images import ImageBuilder
 from dockerlanes.clients.docker.client import Json
 from dockerlanes.clients.docker.images import inspect_image, untag_image
 from dockerlanes.inputs.compose_files import foreseen_variables
+from dockerlanes.inputs.dockerfile import base_images
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.secrets.masking.log import MaskedLog
 from dockerlanes.store.layout import remove_tree

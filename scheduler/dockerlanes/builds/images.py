@@ -9,17 +9,24 @@ from dockerlanes.backends.built import BuiltImage
 from dockerlanes.backends.environment import RunEnvironment
 from dockerlanes.builds.build import Build
 from dockerlanes.builds.catalog import Catalog, Generation, repository
-from dockerlanes.builds.contexts import base_images, stage_context
+from dockerlanes.builds.contexts import stage_context
 from dockerlanes.builds.image_archives import write_subset
 from dockerlanes.clients.docker.client import Engine
 from dockerlanes.clients.docker.endpoint import configured
 from dockerlanes.clients.docker.images import inspect_image, tag_image, untag_image
+from dockerlanes.inputs.dockerfile import base_images, images_of_command
 from dockerlanes.inputs.lane_files import dockerfile_path
 from dockerlanes.model.prebuilt import Archive
 from dockerlanes.registry.models import Image
 from dockerlanes.registry.variables import REFERENCE, spellings, with_plain_names
 from dockerlanes.store.layout import remove_tree
+from dockerlanes.util import hashing
 from dockerlanes.util.errors import SetupError
+
+
+def _on_bases(fingerprint: str, ids: Mapping[str, str]) -> str:
+    """Add the ids of base images to a fingerprint. An unknown one stays empty."""
+    return fingerprint and hashing.combine([fingerprint, hashing.digest(dict(ids))])
 
 
 class ImageBuilder:
@@ -140,15 +147,24 @@ class ImageBuilder:
                 raise SetupError("it has not been built here, and --no-build forbids that")
             return await self.take_unbuilt(name, latest)
 
-        fingerprint = await build.fingerprint(name) if image.build else ""
-        if known := await self.if_present(catalog.find(fingerprint)):
-            return await self.register(name, known.content, fingerprint)
+        fingerprint, bases = "", []
+        if image.build:
+            fingerprint = await build.fingerprint(name)
+            bases = await anyio.to_thread.run_sync(images_of_command, run.registry.root, image.inputs)
+            await self.note_bases(build, bases)
+        before = dict(build.references)
+        if known := await self.if_present(catalog.find(_on_bases(fingerprint, before))):
+            return await self.register(name, known.content, known.fingerprint)
 
         draft = f"{repository(run.registry.root, name)}:{build.key}"
         variables = build.variables(image) | {"IMAGE_TAG": draft}
         try:
             if image.build:
                 await build.image_command("build", image.build, variables | self.settings(), image.timeout)
+                await self.note_bases(build, bases)
+                # The command may have pulled a base. Of one that moved meanwhile, it may have used either id.
+                moved = before.items() - build.references.items()
+                fingerprint = "" if moved else _on_bases(fingerprint, build.references)
             else:
                 await self._docker_build(build, image, variables)
             if not (built := await inspect_image(self.engine, draft)):

@@ -128,17 +128,20 @@ class Standby(RunSupervisor):
         return True
 
     async def _image_was_replaced(self) -> bool:
-        """Tell whether a reference that the registry or `--image` names has come to mean another image."""
+        """Tell whether a reference in the registry, a Dockerfile or `--image` has come to mean another image."""
         from dockerlanes.clients.docker.images import inspect_image
 
-        references = {name: name for name in self._request.plan.builds("pull")} | dict(
-            self._request.prebuilt.images
-        )
-        for name, image in self._loop.built.images.items():
-            if (docker := self._backends.open_docker) and name in references and not image.pod:
-                found = await inspect_image(docker.engine, references[name])
-                if not found or found["Id"] != image.id:
-                    return True
+        if not (docker := self._backends.open_docker):
+            return False
+        supplied, images = self._request.prebuilt.images, self._loop.built.images
+        used = {pair for phase in self._record.phases for pair in (phase.references or {}).items()}
+        used |= {
+            (supplied[name], each.id) for name, each in images.items() if name in supplied and not each.pod
+        }
+        for reference, image_id in used:
+            found = await inspect_image(docker.engine, reference)
+            if not found or found["Id"] != image_id:
+                return True
         return False
 
     def _become(self, opening: Opening) -> None:

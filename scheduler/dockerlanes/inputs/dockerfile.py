@@ -1,8 +1,18 @@
 """Reads a Dockerfile's instructions, and finds the images that they name."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from dockerlanes.util import tree
+
+
+def is_dockerfile(path: str) -> bool:
+    return bool(
+        re.search(
+            r"(?i)(^|[/.])(docker|container)file(?!.*\.(dockerignore|py|md|[jt]s|go)$)([._-][^/]*)?$", path
+        )
+    )
 
 
 def instructions(dockerfile: Path) -> str:
@@ -15,6 +25,12 @@ def instructions(dockerfile: Path) -> str:
 def base_images(dockerfile: Path, arguments: Mapping[str, str]) -> list[str]:
     """List the references that are known without building."""
     return [name for name in named_images(dockerfile, arguments, only_bases=True) if "$" not in name]
+
+
+def images_of_command(root: Path, inputs: Sequence[str]) -> list[str]:
+    """List the references in the Dockerfiles among a `build` command's inputs, which it is likely to build."""
+    files = filter(is_dockerfile, tree.files(root, inputs, follow=True))
+    return sorted({name for file in files for name in base_images(root / file, {})})
 
 
 def named_images(dockerfile: Path, arguments: Mapping[str, str], *, only_bases: bool = False) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from dockerlanes.inputs.dockerfile import instructions, named_images
+from dockerlanes.inputs.dockerfile import instructions, is_dockerfile, named_images
 from dockerlanes.inputs.lane_files import dockerfile_path
 from dockerlanes.registry.models import Image, Registry
 from dockerlanes.registry.variables import spellings
@@ -70,14 +70,6 @@ def dockerfile_images(dockerfile: Path, arguments: Mapping[str, str]) -> list[st
     if re.search(r"(?im)^\s*ADD\s(?!.*--checksum=).*(://|git@|\$)", text):
         raise SetupError(f"{dockerfile.name} may ADD a URL, and has no --checksum for it")
     return names
-
-
-def is_dockerfile(path: str) -> bool:
-    return bool(
-        re.search(
-            r"(?i)(^|[/.])(docker|container)file(?!.*\.(dockerignore|py|md|[jt]s|go)$)([._-][^/]*)?$", path
-        )
-    )
 
 
 def compose_images(files: Sequence[Path]) -> list[str]:

@@ -25,7 +25,7 @@ from dockerlanes.inputs.declared import (
     compose_paths,
     lane_inputs,
 )
-from dockerlanes.inputs.dockerfile import base_images
+from dockerlanes.inputs.dockerfile import images_of_command
 from dockerlanes.inputs.dockerfile_sources import context_sources
 from dockerlanes.inputs.fingerprint import (
     COPIED_FILES,
@@ -43,10 +43,10 @@ from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Registry
 from dockerlanes.registry.settings import Options
 from dockerlanes.reuse.contents import Contents
-from dockerlanes.reuse.image_sources import ImageSources, compose_images, image_sources, is_dockerfile
+from dockerlanes.reuse.image_sources import ImageSources, compose_images, image_sources
 from dockerlanes.reuse.references import Reference, Resolved, resolve
 from dockerlanes.secrets.access import Access
-from dockerlanes.util import hashing, links, tree
+from dockerlanes.util import hashing, links
 from dockerlanes.util.errors import SetupError
 
 _LABELS = {"files": TEST_FILES, "copy": COPIED_FILES, "state": "its state's home"}
@@ -309,9 +309,7 @@ class Keys:
     def _image_sources(self, name: str) -> ImageSources:
         image = self._registry.images[name]
         if image.build:
-            # The command is likely to build the Dockerfiles among its inputs.
-            files = filter(is_dockerfile, tree.files(self._registry.root, image.inputs, follow=True))
-            bases = {base for file in files for base in base_images(self._registry.root / file, {})}
+            bases = images_of_command(self._registry.root, image.inputs)
             return ImageSources([Reference(base) for base in bases], [])
         return image_sources(self._registry, image, self._scope.access.environ, pull=self._pull)
 
