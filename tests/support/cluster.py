@@ -1,5 +1,6 @@
 """A namespace of its own for each test, with an account that has only the Role that the docs give."""
 
+import atexit
 import json
 import os
 import re
@@ -39,6 +40,8 @@ def published(image):
     tag = f"{REPOSITORY}:test-{secrets.token_hex(4)}"
     docker("tag", image, tag)
     push_and_untag(tag)
+    # A run that makes a snapshot pulls it back.
+    atexit.register(_untag, tag)
     return tag
 
 
@@ -47,7 +50,11 @@ def push_and_untag(tag):
     try:
         Retrying(stop=stop_after_attempt(5), wait=wait_random(0.2, 1), reraise=True)(docker, "push", tag)
     finally:
-        subprocess.run(["docker", "rmi", tag], capture_output=True, check=False)
+        _untag(tag)
+
+
+def _untag(tag):
+    subprocess.run(["docker", "rmi", tag], capture_output=True, check=False)
 
 
 @cache
