@@ -12,6 +12,7 @@ CONDA_PACKAGES=(
     actionlint=1.7.12 docker-buildx=0.34.1 docker-compose=5.5.1 etcd=3.4.16
     kubernetes-client=1.34.3 kubernetes-node=1.34.3 kubernetes-server=1.34.3
 )
+OLDEST_PYTHON=python=3.11
 NEWEST_PYTHON=python=3.15
 JAVASCRIPT_PACKAGES=(jest=29.7.0 nodejs=22)
 # For scripts/engine.sh, unpacked and not installed. The release moves, so they have no pins.
@@ -87,11 +88,15 @@ link_programs() {
 mkdir -p "$tools"
 exec 9>"$tools/lock"
 flock 9
-install_debian_packages 9>&-
+{
+    install_debian_packages 9>&-
+    fill "$tools/engine" from_debian_release "$ENGINE_RELEASE" "${ENGINE_PACKAGES[@]}"
+} &
 fill "$conda" from_conda "${CONDA_PACKAGES[@]}"
+fill "$tools/oldest-python" from_conda "$OLDEST_PYTHON"
 fill "$tools/python" from_conda "$NEWEST_PYTHON"
 fill "$tools/javascript" from_conda "${JAVASCRIPT_PACKAGES[@]}"
-fill "$tools/engine" from_debian_release "$ENGINE_RELEASE" "${ENGINE_PACKAGES[@]}"
+wait $!
 link_programs
 
 {
@@ -99,6 +104,7 @@ link_programs
     printf 'export DOCKER_CONFIG=%q\n' "$tools/docker"
     printf 'export DOCKERLANES_TEST_BUILDX=%q\n' "$conda/bin/docker-buildx"
     printf 'export DOCKERLANES_TEST_ENGINE_FILES=%q\n' "$tools/engine"
+    printf 'export DOCKERLANES_TEST_OLDEST_PYTHON=%q\n' "$tools/oldest-python/bin/python"
     printf 'export DOCKERLANES_TEST_NEWEST_PYTHON=%q\n' "$tools/python/bin/python"
     printf 'export DOCKERLANES_TEST_JAVASCRIPT=%q\n' "$tools/javascript/bin"
 } >&3
