@@ -3,6 +3,8 @@
 import gzip
 import json
 
+import pytest
+
 from support.canaries import SPILL, SPILLED, argument_lists, canary, leaks, stored
 
 CHECKED = """
@@ -290,3 +292,14 @@ def test_what_a_script_reads_from_a_dotenv_file_is_masked(project):
         "export",
         "DATABASE_URL='postgres://app:***@db'",
     ]
+
+
+@pytest.mark.parametrize("step", ["prepare", "run"])
+def test_a_dotenv_file_that_a_step_writes_is_masked_though_it_lacks_a_quote(project, step):
+    project.write("vault", f'API_TOKEN={canary("first")}\r\nDB_PASSWORD="{canary("second")}\r\n')
+    commands = {"prepare": "true", "run": 'tee "$LANE_ARTIFACTS/copy" <.env', "cleanup": "rm .env"}
+    commands[step] = f"cp vault .env; {commands[step]}"
+    project.registry("\n".join(f"lanes.a.{key} = '{command}'" for key, command in commands.items()))
+    project.run("all")
+    for text in (project.log("a"), (project.artifacts("a") / "copy").read_text()):
+        assert text.split() == ["API_TOKEN=***", 'DB_PASSWORD="***']

@@ -1,5 +1,7 @@
 """What someone else starts beside a lane stays, even in the lane's Compose project or from its image."""
 
+import json
+import re
 import secrets
 
 import pytest
@@ -113,6 +115,88 @@ def test_a_lane_neither_sees_nor_removes_the_volume_of_the_developers_stack(proj
         assert docker("run", "--rm", "-v", f"{name}:/db", busybox, "ls", "/db") == "rows"
     finally:
         docker(*compose, "down", "-v", "-t0")
+
+
+def test_down_spares_the_developers_volume_also_where_it_reads_only_the_users_files(project, busybox):
+    name = f"shop-{secrets.token_hex(4)}"
+    compose = stack_with_data(project, busybox, "data", f"{{data: {{name: {name}}}}}")
+    project.registry("""
+        [lanes.a]
+        compose = "compose.yaml"
+        prepare = "docker compose down -v && echo went on; exit 1"
+        run = "true"
+        cleanup = "docker compose -f compose.yaml down -v && echo cleaned"
+    """)
+    docker(*compose, "create")
+    try:
+        docker(*compose, "down")
+        project.run("all", code=1)
+        assert {"went on", "cleaned"} <= set(project.log("a").splitlines())
+    finally:
+        assert docker("volume", "rm", name) == name
+
+
+def test_a_volume_that_the_developers_stack_took_over_is_never_removed(project, busybox):
+    name = f"shop-{secrets.token_hex(4)}"
+    compose = stack_with_data(project, busybox, "data", f"{{data: {{name: {name}}}}}")
+    project.registry(f"lanes.a = {{ compose = 'compose.yaml', run = '{WAIT}' }}")
+    running = project.start("all")
+    try:
+        until((project.root / "ready").exists)
+        docker("create", "--name", name, "-v", f"{name}:/db", busybox)
+        project.write("go")
+        project.finish(running)
+        docker("rm", name)
+        project.run("clean")
+        assert docker("volume", "ls", "-qf", f"name={name}") == name
+    finally:
+        docker(*compose, "down", "-v")
+
+
+def test_no_stack_joins_a_network_on_which_its_host_name_is_taken(project, busybox):
+    name = f"shop-{secrets.token_hex(4)}"
+    service = f"{{image: '{busybox}', init: true, command: sleep 99}}"
+    for host in ("db", "other"):
+        project.write(
+            f"{host}.yaml", f"{{services: {{{host}: {service}}}, networks: {{default: {{name: {name}}}}}}}"
+        )
+    project.registry("lanes.a = { matrix.v = ['db', 'other'], compose = '{{v}}.yaml', run = 'true' }")
+    compose = ("compose", "-f", project.root / "db.yaml", "-p", name)
+    try:
+        docker(*compose, "up", "-d")
+        project.run("all", "--no-fail-fast", code=1)
+        assert project.outcomes() == {"a-db": "error", "a-other": "passed"}
+        assert f"is also the host db on the network {name}" in project.lanes()["a-db"]["reason"]
+    finally:
+        docker(*compose, "down", "-t0")
+
+
+def test_no_container_of_a_stack_starts_on_data_in_use_however_that_is_named(project, busybox, tmp_path):
+    name, folder = f"shop-{secrets.token_hex(4)}", tmp_path / "outside"
+    folder.mkdir()
+    sources = {"external": "old", "handmade": "made", "device": "device", "outside": "../outside"}
+    volumes = {
+        "old": {"name": name, "external": True},
+        "made": {"name": name},
+        "device": {"driver_opts": {"type": "none", "o": "bind", "device": str(folder)}},
+    }
+    services = {
+        key: {"image": busybox, "network_mode": "none", "profiles": [key], "volumes": [f"{source}:{target}"]}
+        for key, source in sources.items()
+        for target in ["/data" if source in ("old", "made") else "/var/lib/db"]
+    }
+    project.write("compose.yaml", json.dumps({"services": services, "volumes": volumes}))
+    project.registry(
+        f"lanes.a.run = 'for s in {' '.join(sources)}; do docker compose create $s || true; done'"
+    )
+    docker("run", "-d", "--name", name, f"-v{name}:/data", f"-v{folder}:/var/lib/db", busybox, "sleep", "99")
+    try:
+        project.run("all")
+        refused = re.findall(r"(?m)^Error .*is running on the data in (.*);", project.log("a"))
+        assert refused == [name, name, str(folder), str(folder)]
+    finally:
+        docker("rm", "-f", name)
+        docker("volume", "rm", name)
 
 
 def test_a_lane_that_is_up_leaves_a_fixed_volume_name_to_the_developer(project, busybox):

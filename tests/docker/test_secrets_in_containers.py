@@ -4,6 +4,7 @@ import json
 
 from support.broker import LoopbackBroker
 from support.canaries import SPILL, SPILLED, argument_lists, canary, leaks, stored
+from support.compose import needs_compose
 from support.project import docker, until
 
 
@@ -136,3 +137,13 @@ def test_a_leased_key_reaches_a_service_and_its_loss_removes_the_containers(proj
         project.finish(process, 1)
     assert "lost the chat lease" in project.lanes()["holds"]["reason"]
     assert "proxy ***." in (project.artifacts("holds") / "proxy.log").read_text()
+
+
+@needs_compose
+def test_the_dotenv_file_beside_a_scripts_compose_file_is_masked(project, busybox):
+    project.write("docker/.env", "REDIS_PASSWORD=Xy7kQ92mzX1abc\n")
+    service = f"{{image: '{busybox}', network_mode: none, command: 'echo is ${{REDIS_PASSWORD}}'}}"
+    project.write("docker/compose.yaml", f"services: {{db: {service}}}")
+    project.registry("lanes.a.run = 'docker compose -f docker/compose.yaml run --rm db'")
+    project.run("all")
+    assert "is ***" in project.log("a")

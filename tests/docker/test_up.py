@@ -1,9 +1,12 @@
 """`up`, `run --attach`, `exec` and `down`."""
 
+import shutil
 import signal
 import socket
 import subprocess
 from urllib.request import urlopen
+
+import pytest
 
 from support import images
 from support.compose import needs_compose
@@ -193,3 +196,23 @@ def test_exec_enters_a_kept_lane_and_lists_the_candidates_of_a_group(project):
     assert "name one of api-1, api-2" in project.run("exec", "api", code=2).err
     assert project.run("exec", "api-2", "--", "cat", "/tmp/left", fresh=True).out == "2\n"
     project.run("clean")
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("command", ["all", "clean"])
+def test_the_secrets_of_a_lane_that_was_up_go_with_it_though_the_store_is_gone(project, busybox, command):
+    project.registry(f"""
+        lanes.a = {{ image = "{busybox}", network = "none", run = "true" }}
+        [lanes.db]
+        manual = true
+        network = "shared"
+        secrets = ["LICENSE_KEY"]
+        run = "true"
+        services.db = {{ image = "{busybox}", command = "sleep 600" }}
+    """)
+    project.run("up", "db", env={"LICENSE_KEY": "made-up-value-1"})
+    (private,) = (link.resolve() for link in project.store.glob(".live/*/private"))
+    shutil.rmtree(project.store)
+    assert private.exists()
+    project.run(command)
+    assert not private.exists()

@@ -53,6 +53,21 @@ def test_fixed_networks_and_volumes_count_unless_external(contested):
     assert list(found) == ["network shop", "subnet 10.9.0.0/24", "volume data"]
 
 
+def test_what_is_external_counts_where_two_stacks_would_mix(contested, project):
+    found = contested("""
+        services:
+          app: {networks: [proxy, back], volumes: ["cache:/root/.npm", "files:/data:ro"]}
+          db: {networks: {back: {aliases: [pg]}}, volumes: ["rows:/var/lib/db", "folder:/data"]}
+        networks: {proxy: {external: true}, back: {external: true}}
+        volumes:
+          cache: {external: true}
+          files: {external: true}
+          rows: {external: true, name: shop}
+          folder: {driver_opts: {o: bind, device: ./db}}
+    """)
+    assert list(found) == ["volume shop", f"folder {project.root}/e2e/db", "network back"]
+
+
 def test_only_lanes_whose_variables_agree_take_turns(project, contested):
     (project.root / "e2e").mkdir()
     (project.root / "e2e/.env").write_bytes(b"\xef\xbb\xbfBASE=70\r\nPORT=${BASE}0${STEP}\r\n")

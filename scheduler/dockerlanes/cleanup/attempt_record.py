@@ -49,6 +49,7 @@ class Cleanup:
     variables: dict[str, str]
     labels: dict[str, str]
     timeout: float
+    has_stack: bool
 
 
 def cleanup_file(run_lock: RunLock, serial: int) -> Path:
@@ -80,7 +81,12 @@ class AttemptRecord:
             self._variables |= variables
             command = lane.cleanup if isinstance(lane.cleanup, str) else list(lane.cleanup)
             cleanup = Cleanup(
-                command, spec.inherited, self._variables, spec.labels, run.options.cleanup_timeout
+                command,
+                spec.inherited,
+                self._variables,
+                spec.labels,
+                run.options.cleanup_timeout,
+                bool(lane.compose),
             )
             run.run_lock.private_folder()
             write_atomically(cleanup_file(run.run_lock, spec.serial), json.dumps(vars(cleanup)))

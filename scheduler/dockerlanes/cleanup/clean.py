@@ -8,6 +8,7 @@ from dockerlanes.backends.built import repository_prefix
 from dockerlanes.backends.connections import platform_of
 from dockerlanes.backends.docker import ownership
 from dockerlanes.backends.docker.caches import cache_prefix
+from dockerlanes.backends.stray_folders import remove_orphaned_folders
 from dockerlanes.cleanup.clean_files import clean_files, current_builds
 from dockerlanes.cleanup.clean_request import CleanRequest
 from dockerlanes.cleanup.down import take_down
@@ -69,8 +70,10 @@ async def clean_up(request: CleanRequest, options: Options) -> None:
 
 
 async def _clean_docker(request: CleanRequest, engine: Engine) -> None:
-    await _remove(request, engine, await _leftovers(request, engine))
-    store = request.store
+    store, left = request.store, await _leftovers(request, engine)
+    await _remove(request, engine, left)
+    if not request.dry_run:
+        remove_orphaned_folders(store, (each.labels for each in left if OWNER_LABEL in each.labels))
     await _clean_removed_checkouts(request, engine)
     if not (request.builds or request.caches):
         return

@@ -196,7 +196,16 @@ class DeadAttempt:
 
     async def _run(self, cleanup: Cleanup, connect: Connect) -> str | None:
         run_lock = self._run_lock
-        proxy = Proxy(ProxiedJob(run_lock, self._record.serial, cleanup.labels, cleanup.inherited, connect))
+        proxy = Proxy(
+            ProxiedJob(
+                run_lock,
+                self._record.serial,
+                cleanup.labels,
+                cleanup.inherited,
+                connect,
+                has_stack=cleanup.has_stack,
+            )
+        )
         variables = cleanup.inherited | cleanup.variables | self._prepared
         variables.pop("LANE_ENV", None)
         tag = next_tag(run_lock.token)

@@ -19,6 +19,7 @@ from dockerlanes.backends.docker import unlabelled_resources
 from dockerlanes.backends.docker.proxy import discard_sockets
 from dockerlanes.backends.host import process_tags
 from dockerlanes.backends.kubernetes.cluster_platform import PUSH_MARKER, cluster_marker, unremoved_jobs
+from dockerlanes.backends.stray_folders import folders_of_run
 from dockerlanes.model.events import RunEnded
 from dockerlanes.reports.result_files import WRITTEN_LAST, write_results
 from dockerlanes.store.journal import JOURNAL, replay
@@ -26,7 +27,6 @@ from dockerlanes.store.layout import Store, locked, remove_temporaries, remove_t
 from dockerlanes.store.open_failures import record_failures
 from dockerlanes.store.run_lock import RunLock, run_locks, try_lock
 from dockerlanes.store.runs import SUMMARY, read_run
-from dockerlanes.store.temporary import temporary_folders
 from dockerlanes.util.errors import DockerlanesError
 
 if TYPE_CHECKING:
@@ -71,7 +71,10 @@ async def recover(
     async with _recovery_lock(run_lock):
         # An `up` may be killed just after it has written this.
         run_lock.up_record.unlink(missing_ok=True)
-        process_tags.recall({run_lock.private.resolve(), *_strays(run_lock)}, long_dead=not died_at)
+        process_tags.recall(
+            {run_lock.private.resolve(), *folders_of_run(run_lock.store, run_lock.token)},
+            long_dead=not died_at,
+        )
         stuck = await end_processes(run_lock)
         # First, since a hung engine must not hold up `rerun`.
         _write_summary(run_lock, died_at, warn)
@@ -101,12 +104,6 @@ async def _recovery_lock(run_lock: RunLock) -> AsyncIterator[None]:
         yield
 
 
-def _strays(run_lock: RunLock) -> set[Path]:
-    """Find the run's temporary folders by their names, since the links to them may be gone."""
-    parents = (*temporary_folders(run_lock.store), Path("/tmp"))
-    return {each for parent in parents for each in parent.resolve().glob(f"{job_prefix(run_lock.token)}*")}
-
-
 async def _remove_everything(
     run_lock: RunLock,
     engine: "Engine | None",
@@ -117,7 +114,7 @@ async def _remove_everything(
 ) -> list[str]:
     # A checkout may be wiped under a run, and then nothing says what the run used.
     used_docker = unlabelled_resources.may_have_used_docker(run_lock) or not run_lock.lock.exists()
-    strays = _strays(run_lock)
+    strays = folders_of_run(run_lock.store, run_lock.token)
     stuck = []
     async with anyio.create_task_group() as tasks:
         for private in {run_lock.private.resolve(), *strays}:

@@ -74,7 +74,12 @@ class Lifecycle:
         self._snapshots = snapshots
         self._record = AttemptRecord(spec, attempt.elapsed)
         self._processes = ProcessGroup(
-            attempt, backends, self._record.save, spec.run.open_log, attempt.add_secrets
+            attempt,
+            backends,
+            self._record.save,
+            spec.run.open_log,
+            attempt.add_secrets,
+            has_stack=bool(spec.lane.compose),
         )
         self._processes.inherited = spec.inherited
         self._workspace = HostWorkspace(spec, attempt)
@@ -164,6 +169,7 @@ class Lifecycle:
             verdict = await self._step("prepare", self._prepare) if lane.prepare else PASSED
             if verdict.passed:
                 verdict = await self._step("run", self._run)
+                await self._learn_dotenv_secrets()
             if not verdict.passed or lane.junit or lane.cleanup:
                 self._evidence.tail = attempt.output.tail()
             if lane.cleanup and attempt.slot is not None and not self._is_left_up():
@@ -231,12 +237,18 @@ class Lifecycle:
         prepared, malformed = await anyio.to_thread.run_sync(read_lane_env, lane_env)
         self._spec = replace(spec, prepared=prepared)
         attempt.add_secrets(spec.run.access.secrets_among(prepared))
+        await self._learn_dotenv_secrets()
         if not spec.login_places:
             await attempt.output.resume_echo()
         await workspace.collect("prepare")
         if malformed and verdict.passed:
             raise SetupError(f"line {malformed} of $LANE_ENV is not KEY=value")
         return verdict
+
+    async def _learn_dotenv_secrets(self) -> None:
+        """Mask what a step has written into a dotenv file, before `cleanup` may remove that."""
+        if (access := self._spec.run.access).has_dotenv_files():
+            self._attempt.add_secrets(await anyio.to_thread.run_sync(access.dotenv_secrets))
 
     async def _run(self) -> Verdict:
         attempt, spec = self._attempt, self._spec

@@ -1,5 +1,6 @@
 """Reads from Compose files, without Docker, what only one project at a time can have and which files they name."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,13 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dotenv import dotenv_values
-
 from dockerlanes.inputs.compose_yaml import map_text, merged, read_documents
-from dockerlanes.inputs.data_folders import DataFolders
+from dockerlanes.inputs.data_folders import DATA_TARGET, DataFolders
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Registry
 from dockerlanes.registry.variables import REFERENCE, fixed_variables
+from dockerlanes.secrets.env_file import dotenv_pairs
 from dockerlanes.util.errors import InputError
 
 # Stands for a value that differs between any two running attempts.
@@ -111,7 +111,7 @@ class _ProjectReader:
         found: dict[str, str] = {}
         self.files += files
         for file in filter(Path.is_file, files if self._reads_dotenv else ()):
-            for name, value in dotenv_values(file, interpolate=False, encoding="utf-8-sig").items():
+            for name, value in dotenv_pairs(file):
                 self._parsed.words.update([name], re.findall(r"\w+", value or ""))
                 if value is not None:
                     found[name] = interpolate(value, {**found, **variables})
@@ -196,10 +196,16 @@ def _fixed_resources(
             yield f"host network of {name}"
         for port in service.get("ports") or ():
             yield from _host_ports(port)
-        yield from filter(None, (turn(*each) for each in _writable_binds(service)))
+        for source, target in _writable_mounts(service):
+            keys = (project.get("volumes") or {}).get(source) or {}
+            if (folder := (keys.get("driver_opts") or {}).get("device", source)).startswith((".", "/")):
+                yield from () if UNIQUE in folder else filter(None, [turn(folder, target)])
+            elif _is_external(keys) and DATA_TARGET.fullmatch(target):
+                yield f"volume {keys.get('name') or source}"
+    yield from (f"network {name}" for name in host_names(project))
     for kind in ("network", "volume"):
         for keys in filter(None, (project.get(f"{kind}s") or {}).values()):
-            if str(keys.get("external") or "false").lower() != "false":
+            if _is_external(keys):
                 continue
             if keys.get("name"):
                 yield f"{kind} {keys['name']}"
@@ -208,19 +214,39 @@ def _fixed_resources(
                     yield f"subnet {pool['subnet']}"
 
 
-def _writable_binds(service: _Table) -> Iterator[tuple[str, str]]:
-    """List the source and the target of each."""
+def _is_external(keys: _Table) -> bool:
+    return str(keys.get("external") or "false").lower() != "false"
+
+
+def host_names(project: _Table) -> dict[str, set[str]]:
+    """Map each network that has a name to its services' host names, if they may look each other up there."""
+    members: dict[str, list[set[str]]] = {}
+    for name, service in (project.get("services") or {}).items():
+        if service and not service.get("network_mode"):
+            joined = service.get("networks") or ["default"]
+            for key in joined:
+                keys = (joined[key] if isinstance(joined, dict) else None) or {}
+                members.setdefault(key, []).append({name, *(keys.get("aliases") or ())})
+    return {
+        keys.get("name") or key: set().union(*members[key])
+        for key, keys in (project.get("networks") or {}).items()
+        # One service joins an external network to reach what is there already.
+        if keys and key in members and (len(members[key]) > 1 if _is_external(keys) else keys.get("name"))
+    }
+
+
+def _writable_mounts(service: _Table) -> Iterator[tuple[str, str]]:
+    """List the source and the target of each. A source is a volume's key, or a path that starts with . or /."""
     for volume in service.get("volumes") or ():
         if isinstance(volume, dict):
-            source, target = (
-                volume.get("source") if volume.get("type") == "bind" else "",
-                volume.get("target"),
-            )
+            source, target = volume.get("source"), volume.get("target")
+            if source and volume.get("type") == "bind":
+                source = posixpath.join(".", source)
             read_only = str(volume.get("read_only")).lower() == "true"
         else:
             source, target, options = [*volume.split(":"), "", ""][:3]
-            source, read_only = source if source.startswith((".", "/")) else "", "ro" in options.split(",")
-        if source and target and not read_only and UNIQUE not in source:
+            read_only = "ro" in options.split(",")
+        if source and target and not read_only:
             yield source, target
 
 

@@ -54,8 +54,8 @@ class DataFolders:
 
 
 def is_untracked_folder(root: Path, source: str) -> bool:
-    """Tell whether it is a folder of the project in which git tracks nothing but files such as .gitkeep."""
-    if root.resolve() not in Path(source).parents or not Path(source).is_dir():
+    """Tell whether it is a folder, other than the project, in which git tracks nothing but files such as .gitkeep."""
+    if root.resolve().is_relative_to(source) or not os.path.isdir(source):  # noqa: PTH112 (may be unreadable)
         return False
     tracked = split_paths(git(root, "--literal-pathspecs", "ls-files", "-z", "--", source))
     return all(Path(each).name.startswith(".") for each in tracked)

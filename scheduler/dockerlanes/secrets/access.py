@@ -142,7 +142,7 @@ class Access:
         keys += [self.environ[name] for name in self._secret_variables - addresses if self._has(name)]
         # Host commands and builds inherit the rest of the environment, with all that --env-file loaded.
         keys += environment_secrets(self.environ)
-        keys += [secret for file in self._dotenv_files() for secret in configured_secrets(dotenv_pairs(file))]
+        keys += self.dotenv_secrets()
         masker = Masker(keys)
         named = {self._in_home(name) for each in providers.values() for name in each.home_files}
         for file in self.home_files(providers).values():
@@ -152,8 +152,16 @@ class Access:
 
     def secret_files(self) -> list[Path]:
         """List the files that the masker is made from."""
-        return [*self._dotenv_files(), *self.home_files(self._registry.providers).values()]
+        return [*self._dotenv_files, *self.home_files(self._registry.providers).values()]
 
+    def has_dotenv_files(self) -> bool:
+        return any(map(os.path.exists, self._dotenv_files))
+
+    def dotenv_secrets(self) -> list[str]:
+        """List the secrets that the dotenv files hold now."""
+        return [secret for file in self._dotenv_files for secret in configured_secrets(dotenv_pairs(file))]
+
+    @cached_property
     def _dotenv_files(self) -> list[Path]:
         """List those that Compose and dotenv libraries read by themselves."""
         lanes = self._registry.lanes.values()

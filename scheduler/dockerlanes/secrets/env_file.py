@@ -17,6 +17,7 @@ _STATEMENT = re.compile(
     [ \t]*(?:\#.*)?$""",
     re.VERBOSE | re.MULTILINE,
 )
+_LOOSE_PAIR = re.compile(r"""(?m)\b(\w+)[ \t]*=[ \t]*["']?(.*?)["']?\r?$""")
 _ESCAPE = re.compile(r"""\\([abfnrtv$"\\]|0[0-3][0-7]{2})""")
 _ESCAPED = dict(zip('abfnrtv"\\', '\a\b\f\n\r\t\v"\\', strict=True)) | {"$": "$$"}
 _REFERENCE = re.compile(
@@ -33,14 +34,21 @@ def load_env_file(*paths: Path) -> None:
     os.environ.update({name: value for name, value in values.items() if name not in os.environ})
 
 
-def dotenv_pairs(path: Path) -> list[tuple[str | None, str | None]]:
+def dotenv_pairs(path: Path) -> list[tuple[str, str | None]]:
     """List what can be read of a dotenv file that is another program's, with no variable expanded."""
     # A pipe, as password managers put there, would block.
     if not (os.access(path, os.R_OK) and path.is_file()):
         return []
     from dotenv.parser import parse_stream
 
-    return [(each.key, each.value) for each in parse_stream(StringIO(path.read_text("utf-8-sig", "replace")))]
+    pairs: list[tuple[str, str | None]] = []
+    for each in parse_stream(StringIO(path.read_text("utf-8-sig", "replace"))):
+        if each.key:
+            pairs.append((each.key, each.value))
+        elif each.error:
+            # As with a missing quote. Compose's error would show the value.
+            pairs += _LOOSE_PAIR.findall(each.original.string)
+    return pairs
 
 
 def _text(path: Path) -> str:

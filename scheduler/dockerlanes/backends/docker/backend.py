@@ -10,6 +10,7 @@ from dockerlanes.backends.docker import ownership, run_removal
 from dockerlanes.backends.docker.network_pool import Networks
 from dockerlanes.backends.docker.usage import ContainerMeter
 from dockerlanes.backends.environment import RunEnvironment
+from dockerlanes.backends.stray_folders import remove_orphaned_folders
 from dockerlanes.clients.docker import sweep
 from dockerlanes.clients.docker.client import Engine, Json
 from dockerlanes.clients.docker.images import inspect_image
@@ -60,7 +61,9 @@ class DockerBackend:
         if not (resources := sweep.without_kept(await ownership.of_dead_runs(self.engine))):
             return []
         self._run.notice(f"removing what dead runs left: {', '.join(map(str, resources))}")
-        return await sweep.remove(self.engine, resources)
+        stuck, labels = await sweep.remove(self.engine, resources), [each.labels for each in resources]
+        await anyio.to_thread.run_sync(remove_orphaned_folders, self._run.run_lock.store, labels)
+        return stuck
 
     async def remove_leftovers(self) -> list[str]:
         with self._run.abort_cleanup.scope():

@@ -8,6 +8,16 @@ def mount_sources(host: Json) -> list[str]:
     return binds + [mount.get("Source") or "" for mount in host.get("Mounts") or ()]
 
 
+def writable_mounts(host: Json) -> list[tuple[str, str]]:
+    """List the source and the target of each."""
+    binds = ([*bind.split(":"), "", ""][:3] for bind in host.get("Binds") or ())
+    return [(source, target) for source, target, options in binds if "ro" not in options.split(",")] + [
+        (each.get("Source") or "", each.get("Target") or "")
+        for each in host.get("Mounts") or ()
+        if not each.get("ReadOnly")
+    ]
+
+
 async def inspect_if_present(engine: Engine, name: str) -> Json | None:
     return await engine.call_unless(
         {400, 404}, "inspect a container", lambda: engine.api.inspect_container(name)

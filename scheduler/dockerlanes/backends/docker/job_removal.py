@@ -37,7 +37,7 @@ async def tear_down(
             commands, resources = await _keep(engine, containers), []
         resources += [each for each in found if OWNER_LABEL not in each.labels]
         resources += await ownership.of_inner_runs(engine, notes.read("owners"))
-        if await backend.networks.remove(await ownership.without_busy_networks(engine, resources)):
+        if await backend.networks.remove(await ownership.without_taken_over(engine, resources)):
             # Once they are gone, their names are anyone's again.
             notes.forget("projects")
         await ownership.remove_unused_volumes(engine, notes.read("volumes"))

@@ -16,7 +16,13 @@ import anyio.from_thread
 import anyio.lowlevel
 
 from dockerlanes.backends.docker import ownership
-from dockerlanes.backends.docker.container_mounts import anonymous_volumes, inspect_if_present, mount_sources
+from dockerlanes.backends.docker.container_mounts import (
+    anonymous_volumes,
+    inspect_if_present,
+    mount_sources,
+    writable_mounts,
+)
+from dockerlanes.backends.docker.data_in_use import refuse_data_in_use
 from dockerlanes.backends.docker.script_logs import ContainerLogs
 from dockerlanes.backends.docker.unlabelled_resources import Notes, ProxiedJob
 from dockerlanes.backends.spec import mounted_secrets
@@ -24,13 +30,15 @@ from dockerlanes.clients.docker import sweep
 from dockerlanes.clients.docker.client import Engine, Json
 from dockerlanes.clients.docker.endpoint import ADDRESS_VARIABLES, USUAL_SOCKET, Endpoint
 from dockerlanes.clients.docker.machine import sees, shares_socket
-from dockerlanes.clients.docker.relay import MountError, Request
+from dockerlanes.clients.docker.relay import HookError, InUseError, Request
+from dockerlanes.secrets.env_file import dotenv_pairs
 from dockerlanes.secrets.masking.extraction import configured_secrets
 from dockerlanes.store.run_lock import JOB_LABEL, OWNER_LABEL
-from dockerlanes.util.errors import DockerlanesError
+from dockerlanes.util.errors import DockerlanesError, SetupError
 
 # What Compose puts on each kind, beside the project's name.
 _COMPOSE_LABELS = (ownership.COMPOSE_ONE_OFF_LABEL, "com.docker.compose.network", "com.docker.compose.volume")
+_COMPOSE_FOLDER_LABEL = "com.docker.compose.project.working_dir"
 _NAMES_AN_IMAGE = re.compile(r"/build|/grpc|/commit|/images/.+|\*")
 _CONTAINER = re.compile(r"/containers/(.+?)(/start)?")
 # All lanes share a buildx builder, whichever of them starts it.
@@ -75,6 +83,8 @@ class Labeller:
             self._on_loop(self._before_pruning)
         elif container and request.method == "DELETE":
             self._on_loop(lambda engine: self._before_removal(engine, container[1]))
+        elif self._job.has_stack and request.method == "DELETE" and request.path.startswith("/volumes/"):
+            self._on_loop(lambda engine: self._spare_volume(engine, request.path.removeprefix("/volumes/")))
         elif container and container[2] and self._expects_unread:
             self._on_loop(lambda engine: self._before_start(engine, container[1]))
 
@@ -86,7 +96,7 @@ class Labeller:
             await self._logs.close()
 
     def _learn_secrets(self, body: bytes) -> None:
-        """Mask the secrets among a container's variables and Compose's `secrets`, which only the script may name."""
+        """Mask the secrets among a container's variables, and in Compose's `secrets` and .env."""
         # The engine will say what is wrong with a request.
         with suppress(ValueError, TypeError, AttributeError):
             config = json.loads(body)
@@ -94,6 +104,8 @@ class Labeller:
             for mount in (_field(config, "HostConfig") or {}).get("Mounts") or ():
                 if mount.get("Target", "").startswith("/run/secrets/"):
                     found += mounted_secrets(Path(mount.get("Source")))
+            if folder := (_field(config, "Labels") or {}).get(_COMPOSE_FOLDER_LABEL):
+                found += configured_secrets(dotenv_pairs(Path(folder, ".env")))
             if self._job.add_secrets and (new := {*found} - self._secrets):
                 self._job.add_secrets(list(new))
                 self._secrets |= new
@@ -130,6 +142,11 @@ class Labeller:
             self._expects_unread |= bool(host.get("AutoRemove") and not config.get("AttachStdout"))
             await self._pass_engine_address(engine, config, host)
             await self._refuse_unseen(engine, host)
+            if labels.get(sweep.COMPOSE_PROJECT_LABEL) == self._job.key:
+                try:
+                    await refuse_data_in_use(engine, self._job.run_lock, writable_mounts(host))
+                except SetupError as problem:
+                    raise HookError(str(problem)) from None
         project, is_ours = labels.get(sweep.COMPOSE_PROJECT_LABEL), True
         if owner := labels.get(OWNER_LABEL):
             if owner != self._job.run_lock.owner and owner not in self._notes.read("owners"):
@@ -177,7 +194,13 @@ class Labeller:
                 # The engine creates what a script names and does not make itself.
                 existing = next(each for each in (source, *source.parents) if os.path.lexists(each))
                 if not await sees(engine, existing):
-                    raise MountError(f"the engine cannot see {source} to mount it: see `dockerlanes doctor`")
+                    raise HookError(f"the engine cannot see {source} to mount it: see `dockerlanes doctor`")
+
+    async def _spare_volume(self, engine: Engine, name: str) -> None:
+        """Refuse to remove another project's volume, which `down -v` finds by a name that the files fix."""
+        project = (await sweep.labels_of(engine, "volumes", name) or {}).get(sweep.COMPOSE_PROJECT_LABEL)
+        if project and project not in self._projects() and not name.startswith(f"{project}_"):
+            raise InUseError(f"the volume {name} is the Compose project {project}'s, and not the lane's")
 
     async def _pass_engine_address(self, engine: Engine, config: Json, host: Json) -> None:
         """Let a container that is given our socket, or only our DOCKER_HOST, reach the engine."""

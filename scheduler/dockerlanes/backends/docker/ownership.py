@@ -105,23 +105,34 @@ async def of_dead_runs(engine: Engine) -> list[sweep.Resource]:
     # A run may have kept a container and ended since that list was made. A dead run changes nothing more.
     found = await sweep.labelled(engine, OWNER_LABEL) if dead else []
     left = [each for each in found if each.labels[OWNER_LABEL] in dead and is_abandoned(each.labels)]
-    return await without_busy_networks(engine, await without_inherited(engine, left))
+    return await without_taken_over(engine, await without_inherited(engine, left))
 
 
-async def without_busy_networks(engine: Engine, resources: list[sweep.Resource]) -> list[sweep.Resource]:
-    """Drop the networks that a script made and that another's container was started on. A later sweep takes them."""
-    if not any(each.kind == "network" and SCRIPT_LABEL in each.labels for each in resources):
+async def without_taken_over(engine: Engine, resources: list[sweep.Resource]) -> list[sweep.Resource]:
+    """Drop the networks and volumes that another's container has joined. A later sweep takes such a network."""
+    if not any(map(_may_be_taken_over, resources)):
         return resources
-    ours, running = (
-        {each.id for each in resources},
-        await engine.call("list its containers", engine.api.containers),
-    )
-    busy = {each["HostConfig"].get("NetworkMode") for each in running if each["Id"] not in ours}
+    ours = {each.id for each in resources}
+    containers = await engine.call("list its containers", partial(engine.api.containers, all=True))
+    others = [each for each in containers if each["Id"] not in ours]
+    busy = {("volume", mount.get("Name")) for each in others for mount in each.get("Mounts") or ()}
+    busy |= {
+        ("network", each["HostConfig"].get("NetworkMode"))
+        for each in others
+        if each["State"] not in ("created", "exited", "dead")
+    }
     return [
         each
         for each in resources
-        if each.kind != "network" or SCRIPT_LABEL not in each.labels or busy.isdisjoint((each.id, each.name))
+        if not _may_be_taken_over(each) or busy.isdisjoint([(each.kind, each.id), (each.kind, each.name)])
     ]
+
+
+def _may_be_taken_over(resource: sweep.Resource) -> bool:
+    """Tell whether it is a network that a script made, or a volume whose name a Compose file fixes."""
+    if resource.kind == "volume" and (project := resource.labels.get(sweep.COMPOSE_PROJECT_LABEL)):
+        return not resource.name.startswith(f"{project}_")
+    return resource.kind == "network" and SCRIPT_LABEL in resource.labels
 
 
 async def without_inherited(engine: Engine, resources: list[sweep.Resource]) -> list[sweep.Resource]:

@@ -39,7 +39,7 @@ async def remove_all(
                 run_lock.store.docker_marker.touch()
                 if len(resources) < len(found):
                     run_lock.store.kept_marker.touch()
-            stuck = await sweep.remove(engine, await ownership.without_busy_networks(engine, resources))
+            stuck = await sweep.remove(engine, await ownership.without_taken_over(engine, resources))
             if not resources:
                 break
         await ownership.remove_unused_volumes(engine, unlabelled_resources.of_run(run_lock, "volumes"))

@@ -72,7 +72,7 @@ class Services:
             for each in mounts
             if not each.read_only
         ]
-        await refuse_data_in_use(self.backend.engine, self.spec.run, writable)
+        await refuse_data_in_use(self.backend.engine, self.spec.run.run_lock, writable)
         if self.layout.own_network:
             self._network_requested = True
             await self.backend.networks.create_network(self.spec, self.control)

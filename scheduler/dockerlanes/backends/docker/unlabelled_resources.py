@@ -37,6 +37,8 @@ class ProxiedJob:
     add_secrets: Callable[[list[str]], None] | None = None
     # Its containers may run on when the proxy is gone, so they keep the engine's own socket.
     may_outlive: bool = False
+    # It is a lane with `compose`, and so has volumes of its own in place of another project's.
+    has_stack: bool = False
 
     @property
     def key(self) -> str:

@@ -105,6 +105,8 @@ class ProcessGroup:
         before_spawn: Callable[[Mapping[str, str]], None] = lambda _: None,
         open_container_log: Callable[[Path], MaskedLog] | None = None,
         add_secrets: Callable[[list[str]], None] | None = None,
+        *,
+        has_stack: bool = False,
     ) -> None:
         self.activity = activity
         self._backends = backends
@@ -122,6 +124,7 @@ class ProcessGroup:
             open_container_log,
             add_secrets or run.masker.add_all,
             may_outlive=bool(run.up or run.options.keep),
+            has_stack=has_stack,
         )
         self._proxy = Proxy(job)
         # What its commands get of the host's variables. A lane may narrow it.

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from urllib.parse import unquote, urlsplit
 
 from dockerlanes.clients.docker.connection import READ_SIZE, Connection, connect
@@ -25,8 +26,16 @@ _TAKEN_OVER = re.compile(r"/containers/.+/attach|/exec/.+/start|/session|/grpc")
 _FRAMING = (b"content-length", b"transfer-encoding")
 
 
-class MountError(DockerlanesError):
-    """The hook refuses a mount. The client is told why, in these words."""
+class HookError(DockerlanesError):
+    """The hook refuses a request. The client is told why, in these words."""
+
+    status = HTTPStatus.BAD_GATEWAY
+
+
+class InUseError(HookError):
+    """Compose only warns of this status when it removes a volume."""
+
+    status = HTTPStatus.CONFLICT
 
 
 @dataclass
@@ -126,9 +135,11 @@ class Relay:
         return self._engine
 
     def _refuse(self, problem: Exception) -> None:
-        message = f"Cannot connect to the Docker daemon at {self._endpoint.address}: {problem}"
-        body = json.dumps({"message": str(problem) if isinstance(problem, MountError) else message}).encode()
-        head = b"HTTP/1.1 502 Bad Gateway\r\nContent-Type: application/json\r\nConnection: close\r\n"
+        if not isinstance(problem, HookError):
+            problem = HookError(f"Cannot connect to the Docker daemon at {self._endpoint.address}: {problem}")
+        body = json.dumps({"message": str(problem)}).encode()
+        head = b"HTTP/1.1 %d %s\r\n" % (problem.status, problem.status.phrase.encode())
+        head += b"Content-Type: application/json\r\nConnection: close\r\n"
         self._client.sendall(b"%sContent-Length: %d\r\n\r\n%s" % (head, len(body), body))
 
     def _line(self) -> bytes:

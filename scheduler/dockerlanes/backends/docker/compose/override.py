@@ -1,6 +1,6 @@
 """The keys that make a Compose project the attempt's own, and keep it off what is someone else's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from dockerlanes.backends.docker.backend import DockerBackend
 from dockerlanes.backends.docker.compose.command import Replacement, literal, moved_ports
@@ -30,7 +30,8 @@ async def override_keys(
                 # Compose would make it anew because our labels differ, and a lane's `down` would remove it.
                 override[kind][name] = Replacement(name=keys["name"], external=True)
             elif name in (model.get(kind) or ()):
-                override[kind][name] = {"labels": labels}
+                # Another project may take a fixed volume over, and then no later sweep must remove it.
+                override[kind][name] = {"labels": {} if kind == "volumes" and is_fixed else labels}
                 if kind == "networks" and keys.get("driver", "bridge") == "bridge":
                     options = await backend.networks.bridge_options() | keys.get("driver_opts", {})
                     override[kind][name]["driver_opts"] = options
@@ -42,13 +43,3 @@ def _needs_own_name(spec: AttemptSpec, existing: Mapping[str, str] | None) -> bo
     if existing is None:
         return spec.stays_up or spec.run.options.keep
     return sweep.COMPOSE_PROJECT_LABEL in existing
-
-
-def shared_mounts(model: Json, override: Json) -> Iterator[tuple[str, str]]:
-    """List the source and target of each writable mount that outlasts the project, unless declared `external`."""
-    for service in (model.get("services") or {}).values():
-        for mount in (each for each in service.get("volumes") or () if not each.get("read_only")):
-            if mount["type"] == "bind":
-                yield mount["source"].replace("$$", "$"), mount["target"]
-            elif isinstance(volume := override["volumes"].get(mount.get("source")), Replacement):
-                yield str(volume["name"]), mount["target"]

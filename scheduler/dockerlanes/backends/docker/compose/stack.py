@@ -12,10 +12,10 @@ from dockerlanes.backends.docker import ownership
 from dockerlanes.backends.docker.backend import DockerBackend
 from dockerlanes.backends.docker.compose import snapshot
 from dockerlanes.backends.docker.compose.command import Compose
-from dockerlanes.backends.docker.compose.override import override_keys, shared_mounts
+from dockerlanes.backends.docker.compose.names_in_use import refuse_names_in_use
+from dockerlanes.backends.docker.compose.override import override_keys
 from dockerlanes.backends.docker.compose.service_logs import ServiceLogs, container_of, service_of
 from dockerlanes.backends.docker.compose.states import health, is_crash_loop, is_ready, seconds_to_stay_up
-from dockerlanes.backends.docker.data_in_use import refuse_data_in_use
 from dockerlanes.backends.docker.published_ports import PublishedPorts, Publisher, has_health_check
 from dockerlanes.backends.docker.service_history import ACTIONS, RecordedExit, ServiceHistory
 from dockerlanes.backends.docker.snapshot_files import SnapshotWriter
@@ -162,7 +162,7 @@ class Stack:
         self._volumes = snapshot.own_volumes(model, override)
         if saved:
             flags += ["--no-recreate", "--", *snapshot.skip_one_shots(model, override, saved.manifest)]
-        await refuse_data_in_use(self._backend.engine, self._spec.run, shared_mounts(model, override))
+        await refuse_names_in_use(self._backend.engine, self._spec.run.run_lock, model, self._spec.key)
         compose.override(override, only_for=self._spec.key)
         if saved:
             await compose.capture("up", "--no-start", *flags)
@@ -263,7 +263,8 @@ class Stack:
 
     async def _take_down(self) -> None:
         """Remove it at once, by label. `down` would give each service ten seconds to save data that goes anyway."""
-        await self._backend.networks.remove(await ownership.of_project(self._backend.engine, self._spec.key))
+        found = await ownership.of_project(self._backend.engine, self._spec.key)
+        await self._backend.networks.remove(await ownership.without_taken_over(self._backend.engine, found))
 
     async def _containers(self) -> list[sweep.Resource]:
         found = await ownership.of_project(self._backend.engine, self._spec.key, ("container",))
