@@ -43,6 +43,9 @@ def test_a_save_runs_what_it_affects_with_failed_files_first(project):
     assert watch.round() == {"api": "passed b"}
     project.write("tests/test_c.sh", "echo =c; test -s src/lib\n")
     assert watch.round() == {"api": "failed c"}
+    save_by_rename(project, "tests/test_a.sh", "echo =a; true\n")
+    assert watch.round() == {"api": "passed a"}
+    assert "Not passed in an earlier round: tests/test_c.sh\n" in watch.shows(IDLE)
     project.write("src/lib", "x")
     assert watch.round()["api"] == "failed c a b"
     (project.root / "tests/test_c.sh").unlink()

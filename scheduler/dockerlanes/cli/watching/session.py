@@ -91,6 +91,7 @@ class Session:
                 async with self._deciding:
                     is_idle = not self._has_work() and self._unread is None
                 if is_idle:
+                    self._name_earlier_failures()
                     self._say(f"\nWatching for changes.{_KEYS if self._keyboard else ''}")
                     await run_sync(remove_old_rounds, self._store)
                     # A build that has failed would only fail again.
@@ -99,6 +100,12 @@ class Session:
             except DockerlanesError as error:
                 self._show(error)
             await self._changes.until(self._has_work)
+
+    def _name_earlier_failures(self) -> None:
+        """A round's verdict covers only what it ran."""
+        if left := (self._failed - self._last) & self._targets.watched.everything:
+            names = name_list(sorted({file or lane for lane, file in left}), _NAMES_SHOWN)
+            self._say(f"\nNot passed in an earlier round: {names}")
 
     def _has_work(self) -> bool:
         return self._exit_code is not None or (bool(self._due) and self._unread is None)
