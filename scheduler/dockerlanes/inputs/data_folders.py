@@ -57,7 +57,8 @@ def is_untracked_folder(root: Path, source: str) -> bool:
     """Tell whether it is a folder, other than the project, in which git tracks nothing but files such as .gitkeep."""
     if root.resolve().is_relative_to(source) or not os.path.isdir(source):  # noqa: PTH112 (may be unreadable)
         return False
-    tracked = split_paths(git(root, "--literal-pathspecs", "ls-files", "-z", "--", source))
+    # Asked from inside, since it may be another repository's. A database closes its folder to us.
+    tracked = split_paths(git(Path(source), "ls-files", "-z")) if os.access(source, os.X_OK) else []
     return all(Path(each).name.startswith(".") for each in tracked)
 
 
