@@ -16,7 +16,7 @@ from dockerlanes.backends.protocol import PASSED, NotStartedError, cancelled
 from dockerlanes.builds.build import Build
 from dockerlanes.builds.packages import adopt_package, make_package
 from dockerlanes.cleanup.recovery import recover_dead_runs
-from dockerlanes.execution.input_tracker import PREFLIGHT
+from dockerlanes.execution.input_tracker import PREFLIGHT, note_writes, runs_a_command
 from dockerlanes.model.events import PhaseEnded, PhaseStarted
 from dockerlanes.model.jobs import Job
 from dockerlanes.model.prebuilt import Prebuilt
@@ -86,7 +86,14 @@ class BuildJobs:
             "snapshot": partial(self._snapshot, slot),
         }
         work = by_kind.get(job.kind, self._image)
-        return await self._run_phase(job.name, job.subject, built, lambda build: work(build, job))
+
+        async def make(build: Build) -> BuildProduct:
+            product = await work(build, job)
+            if runs_a_command(self._run.registry, job):
+                await note_writes(self._run.copies)
+            return product
+
+        return await self._run_phase(job.name, job.subject, built, make)
 
     async def ping_engine(self) -> None:
         """Notice a hung engine, for which `docker build` and `docker pull` would wait until their timeouts."""

@@ -12,14 +12,16 @@ from dockerlanes.backends.built import Built
 from dockerlanes.backends.environment import RunEnvironment
 from dockerlanes.evidence.completeness import failed_tests, not_passed
 from dockerlanes.inputs.checkout import Checkout, project_files
-from dockerlanes.inputs.copies import copies_late, copy_lists
+from dockerlanes.inputs.copies import Copies, copies_late, copy_lists
 from dockerlanes.inputs.declared import Inputs, build_inputs, lane_inputs
 from dockerlanes.inputs.fingerprint import COPIED_FILES, TEST_FILES, fingerprint
 from dockerlanes.model.events import CheckoutChanged, LaneMeasured
+from dockerlanes.model.jobs import Job
 from dockerlanes.model.results import FailedCase, LaneResult
 from dockerlanes.planning.critical_path import all_needs
 from dockerlanes.planning.plan import Plan
 from dockerlanes.registry.lanes import Lane
+from dockerlanes.registry.models import Registry
 from dockerlanes.store.record import RunRecord
 from dockerlanes.util import globs, hashing
 
@@ -53,8 +55,10 @@ class InputTracker:
         self._scanning = anyio.Lock()
 
     async def measure(self, name: str, built: Built) -> None:
-        """Record the inputs of a lane that has ended, and the files of its failed cases."""
+        """Record the inputs of a lane that has ended, the files of its failed cases, and what it wrote."""
         lane = self._run.registry.lanes[name]
+        if lane.reaches_host and name in self._run.outputs.wanted:
+            await note_writes(self._run.copies)
         result, inputs = self._record.results.get(name), lane_inputs(self._run.registry, lane)
         if (
             result
@@ -68,7 +72,7 @@ class InputTracker:
         contents = built.identities(run.registry.with_needs(inputs.needs))
         contents |= {f"the output of {need}": run.outputs.digest(need)[:16] for need in inputs.lanes}
         if files := self._files.get(lane.name):
-            contents[TEST_FILES] = hashing.digest({path: copies.hash(path) for path in files})[:16]
+            contents[TEST_FILES] = hashing.digest({path: copies.hash(lane, path) for path in files})[:16]
         if copied := copies.digest(lane):
             contents[COPIED_FILES] = copied[:16]
         parts = fingerprint(inputs, contents, run.access.environ, run.is_secret).parts
@@ -95,7 +99,7 @@ class InputTracker:
                     name=case.name,
                     classname=case.classname,
                     file=file,
-                    content=file and self._run.copies.hash(file),
+                    content=file and self._run.copies.hash(lane, file),
                 )
         return list(found.values())
 
@@ -172,6 +176,10 @@ class InputTracker:
             live = [each for each in inputs.paths if each.key == "mounts" or copies_late(lane)]
             if inputs.on_host or any(touched(each.patterns) for each in live):
                 yield lane.name, with_dependants([lane.name])
+        if not self._run.copies.rewritten.isdisjoint(files):
+            for name in copiers:
+                if not self._run.copies.is_unchanging(registry.lanes[name]):
+                    yield name, with_dependants([name])
         for job in self._plan.build_jobs:
             reads = job.kind == "compose"
             if job.kind in ("image", "package") and job.subject not in self._supplied:
@@ -179,6 +187,22 @@ class InputTracker:
                 reads = bool(inputs.unknown) or any(touched(each.patterns) for each in inputs.paths)
             if reads:
                 yield job.name, [lane.name for lane in lanes if job.name in needed[lane.name]]
+            elif runs_a_command(registry, job):
+                # What changes before it ends is taken for its output.
+                yield job.name, with_dependants([name for name in copiers if job.name in needed[name]])
+
+
+async def note_writes(copies: Copies) -> None:
+    """Find the copied files that a command has rewritten, as soon as it has ended."""
+    if copies:
+        # Before any wait, since the lanes that need it may be starting.
+        copies.may_be_stale = True
+        await anyio.to_thread.run_sync(copies.find_writes)
+
+
+def runs_a_command(registry: Registry, job: Job) -> bool:
+    """Tell whether a build runs a host command, which may write to the checkout."""
+    return job.kind in ("image", "package") and job.subject in registry.built_by_commands([job.subject])
 
 
 def _reads_checkout(lane: Lane) -> bool:

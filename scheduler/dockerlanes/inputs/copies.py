@@ -5,16 +5,15 @@ import os
 import posixpath
 import shutil
 import stat
+import threading
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Registry
 from dockerlanes.util import hashing, links, tree
 from dockerlanes.util.errors import SetupError
-from dockerlanes.util.git import git, split_paths
 
 Patterns = tuple[str, ...]
 
@@ -60,7 +59,12 @@ class Copies:
         self._digests: dict[Patterns, str] = {}
         self._hashes: dict[str, str] = {}
         self._sources: dict[str, str] = {}
-        self._versions: dict[str, tuple[str, tuple[int, ...]]] = {}
+        self._versions: dict[str, tuple[str, tuple[int, ...], int]] = {}
+        # The copied paths that a command has since written or removed.
+        self.rewritten: frozenset[str] = frozenset()
+        # Set when a command ends that may have written to the checkout, until `find_writes` has looked.
+        self.may_be_stale = False
+        self._updating = threading.Lock()
         self._numbers = itertools.count()
         self._folder = self._root
 
@@ -87,14 +91,29 @@ class Copies:
 
     def refresh(self, saved: Collection[str]) -> None:
         """Take the copies again. Only files that have changed, or are among `saved`, get a new source."""
-        for path in list(self._sources):
-            source, version = self._versions[path]
-            with suppress(OSError):
-                if path not in saved and file_version(os.lstat(source)) == version:
-                    continue
-            del self._sources[path]
-        self._entries, self._homes, self._digests, self._hashes = {}, {}, {}, {}
-        self.take(self._folder, lambda: None)
+        with self._updating:
+            for path in list(self._sources):
+                if path in saved or path in self.rewritten or not self._is_as_copied(path):
+                    del self._sources[path]
+            self._entries, self._homes, self._digests, self._hashes = {}, {}, {}, {}
+            self.take(self._folder, lambda: None)
+            self.rewritten = frozenset()
+
+    def find_writes(self) -> None:
+        """Add to `rewritten` if a command has ended. The lanes that follow one read those files in the checkout."""
+        with self._updating:
+            if self.may_be_stale:
+                self.may_be_stale = False
+                # A command may keep a file's size and time.
+                self.rewritten |= {x for x in self._sources if not self._is_as_copied(x, by_ctime=True)}
+
+    def _is_as_copied(self, path: str, *, by_ctime: bool = False) -> bool:
+        source, version, ctime = self._versions[path]
+        try:
+            found = os.lstat(source)
+        except OSError:
+            return False
+        return file_version(found) == version and (not by_ctime or found.st_ctime_ns == ctime)
 
     def _find(self, patterns: Sequence[str]) -> list[tuple[str, bool]]:
         return links.with_link_targets(self._root, tree.unignored(self._root, patterns))
@@ -125,7 +144,7 @@ class Copies:
             _copy_file(source, copy, found)
         else:
             copy = source
-        self._sources[path], self._versions[path] = copy, (source, file_version(found))
+        self._sources[path], self._versions[path] = copy, (source, file_version(found), found.st_ctime_ns)
         return copy
 
     def entries(self, lane: Lane, patterns: Sequence[str]) -> list[tuple[str, str]]:
@@ -139,9 +158,8 @@ class Copies:
             raise SetupError(f"copy: {error}") from None
         if taken is None:
             return list(now.items())
-        # A build command or a prerequisite may write into the checkout, so only tracked files are as they were.
-        written = {path: source for path, source in now.items() if path not in self._tracked}
-        return sorted((written | {path: source for path, source in taken if path in self._tracked}).items())
+        self.find_writes()
+        return sorted((now | {path: source for path, source in taken if path not in self.rewritten}).items())
 
     def digest(self, lane: Lane) -> str | None:
         """Hash the names, modes and content of all that a lane copies, unless some of it is read later."""
@@ -149,18 +167,18 @@ class Copies:
         if not (lists or home) or not self.is_unchanging(lane) or not self._entries.keys() >= set(lists):
             return None
         for patterns in set(lists) - self._digests.keys():
-            hashes = {path: self.hash(path) for path, _ in self._entries[patterns]}
+            hashes = {path: self.hash(lane, path) for path, _ in self._entries[patterns]}
             self._digests[patterns] = hashing.digest(hashes)
         of_home = hashing.digest({place: hashing.hash_file(path) for place, path in home})
         return hashing.combine([*map(self._digests.__getitem__, lists), of_home])
 
     def path(self, path: str) -> str:
-        """Return where to read a project file: in its copy, or else in the checkout."""
-        return self._sources.get(path) or f"{self._root}/{path}"
+        """Return where to read a project file: in its copy if every lane got that, or else in the checkout."""
+        return (path not in self.rewritten and self._sources.get(path)) or f"{self._root}/{path}"
 
-    def hash(self, path: str) -> str:
-        """Hash a project file: as it was copied, or else as it is now."""
-        if path not in self._sources:
+    def hash(self, lane: Lane, path: str) -> str:
+        """Hash a project file: as it was copied for a lane, or else as it is now."""
+        if path not in self._sources or (path in self.rewritten and not self.is_unchanging(lane)):
             return hashing.hash_file(self._root / path)
         if path not in self._hashes:
             self._hashes[path] = hashing.hash_file(self._sources[path])
@@ -169,7 +187,3 @@ class Copies:
     def _follows_a_command(self, lane: Lane) -> bool:
         registry = self._registry
         return bool(registry.built_by_commands(registry.uses(lane))) or registry.follows_a_writer(lane)
-
-    @cached_property
-    def _tracked(self) -> set[str]:
-        return set(split_paths(git(self._root, "ls-files", "-z", "--recurse-submodules")))
