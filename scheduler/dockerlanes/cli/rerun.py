@@ -22,7 +22,7 @@ from dockerlanes.inputs.checkout import read_source
 from dockerlanes.inputs.declared import DEFINITION, lane_inputs
 from dockerlanes.inputs.fingerprint import TEST_FILES, fingerprint
 from dockerlanes.inputs.lane_files import owned_files
-from dockerlanes.model.results import FailedCase, Focus
+from dockerlanes.model.results import FailedCase, Focus, Source
 from dockerlanes.planning.selection import Selection, Targets
 from dockerlanes.registry.loading import load
 from dockerlanes.registry.models import Registry
@@ -34,8 +34,8 @@ from dockerlanes.store.layout import Store
 from dockerlanes.store.open_failures import (
     OpenFailure,
     OpenFailures,
+    forget_failures,
     read_failures,
-    record_failures,
     supplied_builds,
 )
 from dockerlanes.store.plans import read_plan
@@ -82,7 +82,8 @@ def rerun(
     summaries = [without_stale_passes(each.summary) if plan else each.summary for each in runs]
     asked = failures_in(summaries, plan.as_not_run() if plan else {}, here)
     known = read_failures(store) if run is None else OpenFailures()
-    earlier = known.failures
+    source = read_source(location.root)
+    earlier = [*known.dormant_on(source), *known.failures]
     failures = _joined(asked, earlier)
     stored = (summaries[0] if asked or not earlier else max(earlier, key=lambda each: each.at)).options
     trusted = {each.id for each in runs if _was_made_here(each, store)} | {each.run_id for each in earlier}
@@ -120,7 +121,7 @@ def rerun(
         _check_focus(project, failure, trusted=made_here or failure in earlier)
     if gone := [name for name in work.unknown_lanes if name in {each.lane for each in asked}]:
         raise InputError(f"the registry no longer has these lanes of that run: {', '.join(gone)}")
-    _report_removed(work, store, forget=not only_print and not project.options.dry_run)
+    _report_removed(work, store, source, forget=not only_print and not project.options.dry_run)
     warnings = missing_lane_warnings(summaries, registry) if plan is None else []
     if warnings and not work.lanes and not focus:
         raise InputError("\n".join(warnings))
@@ -272,15 +273,16 @@ def _check_focus(project: Project, failure: OpenFailure, *, trusted: bool) -> No
     raise InputError(f"{problem}: {one_line(command)}")
 
 
-def _report_removed(work: Outstanding, store: Store, *, forget: bool) -> None:
+def _report_removed(work: Outstanding, store: Store, source: Source, *, forget: bool) -> None:
     if files := name_list(work.removed_files):
         say(f"No lane has these files of failed lanes any more: {files}")
     if lanes := name_list(work.unknown_lanes):
         warn(f"these failed earlier and are no longer in the registry: {lanes}")
     covered = {each.lane for failures in work.lanes.values() for each in failures}
-    stored = {each.lane for each in read_failures(store).failures}
+    known = read_failures(store)
+    stored = {each.lane for each in (*known.failures, *known.dormant_on(source))}
     if forget and (settled := (stored & work.considered) - covered):
-        record_failures(store, None, settled)
+        forget_failures(store, settled, source)
 
 
 def _select(

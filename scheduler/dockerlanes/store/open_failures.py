@@ -1,6 +1,6 @@
 """What a checkout still has to run again: each lane whose latest result there is no pass."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from dockerlanes.model.results import (
 )
 from dockerlanes.store.layout import Store, locked, write_atomically
 from dockerlanes.store.run_lock import checkout
+
+_SOURCES_KEPT = 5
 
 
 class OpenFailure(StoredModel):
@@ -52,6 +54,26 @@ class OpenFailures(StoredModel):
     failures: list[OpenFailure] = Field(default_factory=list)
     # When each test file last passed. It is kept only while there are failures.
     passed: dict[str, Timestamp] = Field(default_factory=dict)
+    # Failures that only results on other source have cleared or replaced. Each holds again on its own source.
+    dormant: list[OpenFailure] = Field(default_factory=list)
+
+    def dormant_on(self, source: Source) -> list[OpenFailure]:
+        return [each for each in self.dormant if each.source == source]
+
+    def by_source(self) -> list[OpenFailure]:
+        """List each lane's failure on each source. A dormant one is whole, where an open one may be partly cleared."""
+        return list(
+            {(each.lane, str(each.source)): each for each in (*self.failures, *self.dormant)}.values()
+        )
+
+    def keep_dormant(self, failures: Iterable[OpenFailure]) -> None:
+        """Keep those that are not open as they are, for each lane's latest few sources."""
+        opened = {each.lane: each for each in self.failures}
+        by_lane: dict[str, list[OpenFailure]] = {}
+        for each in sorted(failures, key=lambda each: each.at):
+            if each != opened.get(each.lane):
+                by_lane.setdefault(each.lane, []).append(each)
+        self.dormant = [each for own in by_lane.values() for each in own[-_SOURCES_KEPT:]]
 
 
 def supplied_builds(options: RerunOptions) -> dict[tuple[str, str], str]:
@@ -109,6 +131,14 @@ def _failed_cases(result: LaneResult) -> list[FailedCase]:
 
 
 def after_run(before: OpenFailures, summary: Summary) -> OpenFailures:
+    """Apply a run to the open failures, and to those of its own source. Those of other source become dormant."""
+    after, known = _applied(before, summary), before.by_source()
+    own = _applied(OpenFailures(failures=[x for x in known if x.source == summary.source]), summary)
+    after.keep_dormant([*(each for each in known if each.source != summary.source), *own.failures])
+    return after
+
+
+def _applied(before: OpenFailures, summary: Summary) -> OpenFailures:
     """Drop what the run's passes cleared, and add what it failed."""
     passes: dict[str, list[LaneResult]] = {}
     for lane in summary.lanes:
@@ -239,17 +269,26 @@ def read_failures(store: Store) -> OpenFailures:
     return OpenFailures()
 
 
-def record_failures(store: Store, summary: Summary | None, forget: Iterable[str] = ()) -> None:
-    """Bring the list up to date with a run, under a lock, and drop the lanes in `forget`."""
+def forget_failures(store: Store, lanes: Collection[str], source: Source) -> None:
+    """Drop the failures of lanes that leave nothing to run on this source."""
+    with locked(_path(store).with_suffix(".lock")):
+        known = read_failures(store)
+        kept = [each for each in known.by_source() if each.lane not in lanes or each.source != source]
+        known.failures = [each for each in known.failures if each.lane not in lanes]
+        known.keep_dormant(kept)
+        write_atomically(_path(store), known.to_json())
+
+
+def record_failures(store: Store, summary: Summary) -> None:
+    """Bring the list up to date with a run, under a lock."""
     path = _path(store)
-    if not path.exists() and (not summary or summary.status == "passed"):
+    if not path.exists() and summary.status == "passed":
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path.with_suffix(".lock")):
         known = read_failures(store)
-        known.failures = [each for each in known.failures if each.lane not in forget]
-        for options in (each.options for each in known.failures):
+        for options in (each.options for each in (*known.failures, *known.dormant)):
             # No run can be given a file that is gone, so it counts as one outside the project.
             files = {each: store.root / each for each in options.env_files or ()}
             options.env_files = [each if file.exists() else str(file) for each, file in files.items()] or None
-        write_atomically(path, (after_run(known, summary) if summary else known).to_json())
+        write_atomically(path, after_run(known, summary).to_json())
