@@ -11,7 +11,7 @@ from dockerlanes.inputs.lane_files import FileFinder
 from dockerlanes.model.results import FailedCase, Focus, LaneResult, OmittedLane, Summary
 from dockerlanes.registry.commands import divides_tests_itself
 from dockerlanes.registry.models import Registry
-from dockerlanes.selection.latest_results import latest_results, mixed_splits, unproven
+from dockerlanes.selection.latest_results import is_one_run, latest_results, mixed_splits, unproven
 from dockerlanes.store.open_failures import OpenFailure, joined_focus, open_failure
 
 
@@ -45,7 +45,8 @@ def failures_in(
 ) -> list[OpenFailure]:
     """Describe each lane that these runs do not show to have passed."""
     results = latest_results(summaries)
-    mixed = mixed_splits(results, summaries)
+    alone = is_one_run(summaries, planned)
+    mixed = {} if alone else mixed_splits(results, summaries)
     known: dict[str, tuple[LaneResult | OmittedLane, Summary]] = {
         lane.name: (lane, summary) for summary in summaries for lane in summary.not_run
     }
@@ -56,7 +57,6 @@ def failures_in(
         passed.setdefault(results[name].result.split, []).append(results[name].result)
     present = Counter(lane.split for lane, _ in known.values())
     # Among other runs or in a plan, a focused result is only a gap: the whole lane is wanted.
-    alone = len(summaries) == 1 and not summaries[0].merge and not planned
     focused = {name: lane for name, (lane, _) in known.items() if lane.focus and alone}
     finished = {name for name, lane in focused.items() if isinstance(lane, LaneResult) and lane.passed}
     if not (kept := focused.keys() - finished):
@@ -148,7 +148,7 @@ class _RerunBuilder:
     def _follow_moved_files(self, moved: set[str], failure: OpenFailure) -> None:
         """Run files that have left the lane in their new lanes. A file that is gone may have been renamed."""
         if gone := sorted(moved - self._owners.keys()):
-            self._work.removed_files += gone
+            self._work.removed_files = sorted({*self._work.removed_files, *gone})
             names = set(map(posixpath.basename, gone))
             moved |= {
                 path

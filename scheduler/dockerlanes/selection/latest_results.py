@@ -1,6 +1,6 @@
 """Which result of each lane counts among several runs, and which lanes are not known to have passed."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from dockerlanes.evidence.completeness import failed, judge_split, not_passed, not_run_again
@@ -233,6 +233,11 @@ def mixed_splits(results: dict[str, CountedResult], summaries: Sequence[Summary]
     return mixed
 
 
+def is_one_run(summaries: Sequence[Summary], planned: Collection[str]) -> bool:
+    """Tell whether a run answers only for what it was given, which in a rerun is some of a split's files."""
+    return len(summaries) == 1 and not summaries[0].merge and not planned
+
+
 def final_lanes(summaries: Sequence[Summary]) -> set[str]:
     return {name for summary in summaries for name in summary.final_lanes}
 
@@ -264,10 +269,12 @@ def unchecked_runs(
     return sorted(run for run in runs if not is_checked(run))
 
 
-def unproven(summaries: Sequence[Summary], planned: Iterable[str] = (), here: str | None = None) -> list[str]:
+def unproven(
+    summaries: Sequence[Summary], planned: Collection[str] = (), here: str | None = None
+) -> list[str]:
     """List the lanes to run again. `here` names this checkout, where a final lane can check earlier runs."""
     results, finals = latest_results(summaries), final_lanes(summaries)
-    mixed = mixed_splits(results, summaries)
+    mixed = {} if is_one_run(summaries, planned) else mixed_splits(results, summaries)
     not_run = [lane.name for summary in summaries for lane in summary.not_run]
     selected = dict.fromkeys([*results, *not_run, *planned])
     again = {
