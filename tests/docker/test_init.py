@@ -9,7 +9,9 @@ def test_an_edit_builds_nothing_and_no_test_sees_the_copy_that_the_image_install
         f"""
         FROM {images.python()}
         COPY . /app
-        RUN cp -r /app/src/* /usr/local/lib/python3*/dist-packages && pip install pytest
+        # What `pip install .` would leave. The image has no build backend.
+        RUN cd /usr/local/lib/python3*/dist-packages && mkdir old shop && touch old/__init__.py \\
+         && echo PRICE = 3 > shop/__init__.py && pip install pytest
         USER nobody
         """,
     )

@@ -416,10 +416,10 @@ def test_the_test_image_adds_pytest_and_drops_the_old_source(init, files, expect
     assert expected in init(APP | files)["dockerfile"]
 
 
-def test_a_folder_beside_the_code_is_source_and_a_script_of_the_build_is_an_input(init):
-    dockerfile = "FROM python\nWORKDIR /app\nCOPY templates templates\nCOPY . .\nRUN sh tools/set-up.sh\n"
-    written = init(APP | {"Dockerfile": dockerfile, "templates/a.html": "", "tools/set-up.sh": ""})
-    assert written["images"]["pytest-base"]["inputs"] == ["Dockerfile", "requirements.txt", "tools/set-up.sh"]
+def test_a_folder_beside_the_code_is_source(init):
+    dockerfile = "FROM python\nWORKDIR /app\nCOPY templates templates\nCOPY . .\n"
+    written = init(APP | {"Dockerfile": dockerfile, "templates/a.html": ""})
+    assert written["images"]["pytest-base"]["inputs"] == ["Dockerfile", "requirements.txt"]
 
 
 @pytest.mark.parametrize(
@@ -484,7 +484,7 @@ def test_go_runs_in_the_stage_that_has_go_with_its_tags_and_without_the_old_prog
     written = init(
         {"go.mod": "module shop", "a_test.go": "//go:build integration\n", "Dockerfile": dockerfile}
     )
-    assert "--target build" in written["images"]["go-base"]["build"]
+    assert written["images"]["go-base"] == {"context": ".", "target": "build"}
     assert written["lanes"]["go"]["env"]["GOFLAGS"] == "-tags=integration"
     assert "find /out/shop -type f" in written["dockerfile"]
 

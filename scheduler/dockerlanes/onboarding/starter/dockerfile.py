@@ -3,14 +3,18 @@
 import json
 import posixpath
 import re
+import shlex
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 
 from dockerlanes.inputs.compose_files import interpolate
 from dockerlanes.inputs.dockerfile import instructions
 from dockerlanes.onboarding.starter.compose import Build
 from dockerlanes.onboarding.starter.project import Project, is_inside, joined
 from dockerlanes.onboarding.starter.suite import Language
+from dockerlanes.util import globs, tree
 
 _CODE = {
     "python": re.compile(r"(?<!setup)\.py\Z"),
@@ -22,9 +26,22 @@ _SIGNS = {
     "node": re.compile(r"\b(?:node|nodejs|npm|yarn|pnpm)\b"),
     "go": re.compile(r"golang|\bgo (?:build|mod|install|test)\b"),
 }
+_FLAGS = re.compile(r"((?:--\S+\s+)*)(.*)")
 _RUNS_NO_TESTS = re.compile(
     r"^scratch$|distroless|\b(?:nginx|caddy|httpd|postgres|postgis|mysql|mariadb|redis|mongo)(?::|$)"
 )
+
+
+@dataclass(frozen=True)
+class Step:
+    """A RUN line, with what it finds when it starts."""
+
+    written: str
+    # Its command. A variable of unknown value has become `*`.
+    script: str
+    workdir: str
+    env: dict[str, str]
+    copies: list[tuple[str, str]]
 
 
 @dataclass
@@ -40,7 +57,12 @@ class Stage:
     # Its RUN, ENV and CMD lines.
     commands: str = ""
     # Each place in the image that holds a copy of a path of the project, with that path.
-    copies: dict[str, str] = field(default_factory=dict)
+    # Several folders may be copied to one place.
+    copies: list[tuple[str, str]] = field(default_factory=list)
+    # These two also cover the stages that it takes files from.
+    steps: list[Step] = field(default_factory=list)
+    # What it copies that git ignores, or that is yet to be made.
+    unlisted: list[str] = field(default_factory=list)
 
 
 class Dockerfile:
@@ -76,7 +98,7 @@ class Dockerfile:
         if any(_CODE[language].search(file) for file in self._project.matching([path])):
             return True
         last, name = self.stages[-1], posixpath.basename(path)
-        is_beside = last.workdir != "/" and last.copies.get(joined(last.workdir, name)) == path
+        is_beside = last.workdir != "/" and (joined(last.workdir, name), path) in last.copies
         return (
             is_beside
             and not self._project.has(path)
@@ -88,9 +110,9 @@ class Dockerfile:
     def copies_source(self, language: Language) -> bool:
         return any(self.is_source(path, language) for path in self._copied)
 
-    def inputs(self, language: Language, manifests: list[str]) -> list[str]:
-        """List what the image is made from, but for the source: what it copies by name, and what its commands name."""
-        copied = [path for path in self._copied if not self.is_source(path, language)]
+    def inputs(self, language: Language, stage: Stage, manifests: list[str], reads: list[str]) -> list[str]:
+        """List what a stage is made from: what is copied but for the source, and of that what commands read."""
+        copied = [path for path in self._copied if not self.is_source(path, language)] + stage.unlisted
         named = [
             path
             for path in self._project.matching(self._copied)
@@ -98,7 +120,7 @@ class Dockerfile:
             or (posixpath.basename(path) in self._words and not _CODE[language].search(path))
         ]
         ignore = filter(self._project.has, [joined(self.build.context, ".dockerignore")])
-        rest = [path for path in named if path not in self._project.matching(copied)]
+        rest = filterfalse(globs.matcher(copied), [*named, *reads])
         return list(dict.fromkeys([self.build.dockerfile, *ignore, *copied, *rest]))
 
     def _follow(self, word: str, text: str) -> None:
@@ -125,11 +147,26 @@ class Dockerfile:
             elif word in ("COPY", "ADD"):
                 self._copy(stage, rest)
             elif word == "RUN":
-                for mount in re.findall(r"--mount=(\S*type=bind\S*)", rest):
-                    source = re.search(r"\b(?:source|src)=([^,]+)", mount)
-                    self._copied |= (
-                        {} if "from=" in mount else dict.fromkeys(self._found(source[1] if source else "."))
-                    )
+                self._run(stage, text)
+
+    def _run(self, stage: Stage, text: str) -> None:
+        flags, written = _FLAGS.findall(text)[0]
+        home = "/root" if stage.user in (None, "root") else f"/home/{stage.user}"
+        variables = dict.fromkeys(re.findall(r"\$\{?(\w+)", text), "*") | {"HOME": home, "PWD": "."}
+        variables |= self._arguments | stage.env
+        copies = list(stage.copies)
+        for mount in re.findall(r"--mount=(\S+)", interpolate(flags, variables)):
+            keys = dict(re.findall(r"(\w+)=([^,]*)", mount.replace('"', "")))
+            if keys.get("type", "bind") == "bind":
+                source = keys.get("source") or keys.get("src") or "."
+                target = keys.get("target") or keys.get("dst") or keys.get("destination") or "."
+                copies += self._taken(stage, keys.get("from"), source, target)
+        script = re.sub(r"(?<=\s)~(?=/)", "$HOME", written)
+        if script.startswith("["):
+            with suppress(ValueError):
+                script = shlex.join(map(str, json.loads(script)))
+        env = self._arguments | stage.env
+        stage.steps.append(Step(written, interpolate(script, variables), stage.workdir, env, copies))
 
     def _stage(self, name: str) -> Stage | None:
         return next(
@@ -137,36 +174,46 @@ class Dockerfile:
             None,
         )
 
-    def _found(self, source: str) -> list[str]:
+    def _found(self, stage: Stage, source: str) -> list[str]:
         """List the project's paths that one source of a COPY stands for."""
         path = joined(self.build.context, source.lstrip("/") or ".")
-        found = self._project.matching([path]) if is_inside(path) else []
-        if found and (self._project.root / path).exists():
+        if not is_inside(path) or source.startswith("<<"):
+            return []
+        found, exists = self._project.matching([path]), (self._project.root / path).exists()
+        if found and exists:
             return [path]
+        # A glob may match nothing, but an input may not.
+        is_awaited = not exists and globs.fixed_part(path) == path
+        if not found and (is_awaited or tree.files(self._project.root, [path])):
+            stage.unlisted.append(path)
         return sorted({"/".join(each.split("/")[: path.count("/") + 1]) for each in found})
 
     def _copy(self, stage: Stage, rest: str) -> None:
-        flags, paths = re.findall(r"((?:--\S+\s+)*)(.*)", rest)[0]
+        flags, paths = _FLAGS.findall(rest)[0]
         try:
             *sources, written = map(str, json.loads(paths)) if paths.startswith("[") else paths.split()
         except ValueError:
             return
-        target = joined(stage.workdir, written)
         other = re.search(r"--from=(\S+)", flags)
         for source in sources:
-            if not other:
-                for path in self._found(source):
-                    self._copied[path] = None
-                    into_folder = self._project.has(path) and (written[-1] in "/." or target == stage.workdir)
-                    stage.copies[joined(target, posixpath.basename(path)) if into_folder else target] = path
-            elif earlier := self._stage(other[1]):
-                taken = joined("/", source)
-                for place, path in list(earlier.copies.items()):
-                    if posixpath.commonpath([place, taken]) == taken:
-                        stage.copies[joined(target, posixpath.relpath(place, taken))] = path
-                    elif posixpath.commonpath([place, taken]) == place:
-                        inner = joined(path, posixpath.relpath(taken, place))
-                        into_folder = self._project.has(inner) and written[-1] in "/."
-                        stage.copies[joined(target, posixpath.basename(inner)) if into_folder else target] = (
-                            inner
-                        )
+            stage.copies += self._taken(stage, other[1] if other else None, source, written)
+
+    def _taken(self, stage: Stage, other: str | None, source: str, written: str) -> list[tuple[str, str]]:
+        """List the places that a COPY or a mount fills, from the context or another stage, each with its path."""
+        target, paths, copies = joined(stage.workdir, written), list[str](), []
+        if other is None:
+            paths = self._found(stage, source)
+        elif earlier := self._stage(other):
+            stage.steps += [step for step in earlier.steps if step not in stage.steps]
+            stage.unlisted += earlier.unlisted
+            taken = joined("/", source)
+            for place, path in earlier.copies:
+                if posixpath.commonpath([place, taken]) == taken:
+                    copies.append((joined(target, posixpath.relpath(place, taken)), path))
+                elif posixpath.commonpath([place, taken]) == place:
+                    paths.append(joined(path, posixpath.relpath(taken, place)))
+        for path in paths:
+            self._copied |= {path: None} if self._project.matching([path]) else {}
+            into_folder = self._project.has(path) and (written[-1] in "/." or target == stage.workdir)
+            copies.append((joined(target, posixpath.basename(path)) if into_folder else target, path))
+        return copies

@@ -1,16 +1,19 @@
 """Declares the image that a suite runs in: its dependencies, and none of the project's source.
 
 The project's own Dockerfile is built as it is, but only when one of its `inputs` changes. The source in that image
-is then out of date, so a second Dockerfile deletes it, and adds what only the tests need.
+is then out of date, so a second Dockerfile deletes it, and adds what only the tests need. Where it is not known
+what a RUN line reads of the source, there are no `inputs`, and Docker's cache decides.
 """
 
 import posixpath
 import re
 import shlex
+import textwrap
 from dataclasses import dataclass, field
 
 from dockerlanes.inputs.mounts import WORKSPACE
 from dockerlanes.onboarding.starter import go_suite, node_suite, old_source, python_package
+from dockerlanes.onboarding.starter.build_reads import BuildReads, UnknownReadsError
 from dockerlanes.onboarding.starter.compose import Build, Service
 from dockerlanes.onboarding.starter.dockerfile import Dockerfile, Stage
 from dockerlanes.onboarding.starter.project import Project, joined
@@ -56,7 +59,7 @@ def image_for(project: Project, suite: Suite, build: Build | None, app: Service 
     own = _own_image(project, suite, dockerfile, stage)
     install, has_source = _install(project, suite, stage.commands), dockerfile.copies_source(suite.language)
     # Compose may mount the source where the image has none, and a command may name that place.
-    places = stage.copies | (app.binds if app else {})
+    places = dict(stage.copies) | (app.binds if app else {})
     places = {place: path for place, path in places.items() if dockerfile.is_source(path, suite.language)}
     lines = []
     if UV_SYNC.search(stage.commands) and not re.search(r"venv/bin|UV_PROJECT_ENVIRONMENT", stage.commands):
@@ -84,23 +87,45 @@ def image_for(project: Project, suite: Suite, build: Build | None, app: Service 
 def _own_image(project: Project, suite: Suite, dockerfile: Dockerfile, stage: Stage) -> Table:
     name, build, is_last = f"{suite.name}-base", dockerfile.build, stage is dockerfile.stages[-1]
     target = None if is_last else stage.name or None
+    table = declared_image(name, build, target)
     if dockerfile.copies_source(suite.language):
         flags = ["-f", build.dockerfile] if build.dockerfile != joined(build.context, "Dockerfile") else []
         flags += ["--target", target] if target else []
         flags += [word for key, value in build.args.items() for word in ("--build-arg", f"{key}={value}")]
         command = f'{shlex.join(["docker", "build", *flags])} -t "$IMAGE_TAG" {shlex.quote(build.context)}'
-        globs = [joined(folder, glob) for folder in (".", suite.folder) for glob in MANIFESTS[suite.language]]
-        table = Table(("images", name), f"your {build.dockerfile}, as it is")
-        table.set("build", command, "a command, so that `inputs` decides when to build")
-        inputs = dockerfile.inputs(suite.language, project.matching(globs))
-        table.set("inputs", inputs, "an edit of any other file builds nothing")
-    else:
-        table = declared_image(name, build, target)
+        try:
+            inputs = _inputs(project, suite, dockerfile, stage if target else dockerfile.stages[-1])
+        except UnknownReadsError as error:
+            why = (
+                f"Every edit builds this again, since `RUN {textwrap.shorten(str(error), 60, placeholder=' ...')}` "
+                f"may read any file that was copied (so list .git in .dockerignore). For fewer builds, replace "
+                f"this table's keys with `build`, set to `{command}`, and `inputs`: the Dockerfile and all that "
+                "its RUN lines read."
+            )
+            table.set("context", build.context, why)
+        else:
+            table = Table(("images", name), f"your {build.dockerfile}, as it is")
+            table.set("build", command, "a command, so that `inputs` decides when to build")
+            table.set("inputs", inputs, "must name all that a RUN line reads: no other edit builds it")
     if not is_last and not target:
         table.todo(
             f"only the stage `FROM {stage.base}` can run the tests: name it with `AS`, and build that target"
         )
     return table
+
+
+def _inputs(project: Project, suite: Suite, dockerfile: Dockerfile, stage: Stage) -> list[str]:
+    """List the files on which a stage depends, or raise `UnknownReadsError` with the command that hides them."""
+    reads = []
+    for step in stage.steps:
+        # Without the source, all that it can read is an input anyway.
+        if any(dockerfile.is_source(path, suite.language) for _, path in step.copies):
+            try:
+                reads += BuildReads(project, suite, step).paths()
+            except UnknownReadsError:
+                raise UnknownReadsError(step.written) from None
+    globs = [joined(folder, glob) for folder in (".", suite.folder) for glob in MANIFESTS[suite.language]]
+    return dockerfile.inputs(suite.language, stage, project.matching(globs), reads)
 
 
 def _install(project: Project, suite: Suite, commands: str | None) -> Install:

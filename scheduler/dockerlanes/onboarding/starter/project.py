@@ -1,5 +1,6 @@
 """The project that `init` looks at: its files, and which of them git knows."""
 
+import os
 import posixpath
 from collections.abc import Iterable
 from functools import cached_property
@@ -9,7 +10,7 @@ from dockerlanes.util import globs, tree
 from dockerlanes.util.git import git, split_paths
 
 # What tools install or generate. None of it is the project's source.
-_GENERATED = (".venv", "venv", "node_modules", "__pycache__", ".tox", ".nox", ".artifacts")
+GENERATED = (".venv", "venv", "node_modules", "__pycache__", ".tox", ".nox", ".artifacts")
 
 
 class Project:
@@ -20,10 +21,10 @@ class Project:
     def files(self) -> list[str]:
         """All files but those that git ignores and those that tools install."""
         if self.tracked is None:
-            return tree.files(self.root, [".", *(f"!**/{name}" for name in _GENERATED)])
+            return tree.files(self.root, [".", *(f"!**/{name}" for name in GENERATED)])
         listing = git(self.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
         paths = sorted(set(split_paths(listing)))
-        return [path for path in paths if not set(_GENERATED) & set(path.split("/")) and self.has(path)]
+        return [path for path in paths if not set(GENERATED) & set(path.split("/")) and self.has(path)]
 
     @cached_property
     def tracked(self) -> set[str] | None:
@@ -36,6 +37,11 @@ class Project:
     def has(self, path: str) -> bool:
         return (self.root / path).is_file()
 
+    def holds_files(self, path: str) -> bool:
+        """Tell whether a path is a file or has any in it, even ones that git ignores."""
+        whole = self.root / path
+        return os.path.isfile(whole) or any(names for _, _, names in os.walk(whole))  # noqa: PTH113
+
     def read(self, path: str) -> str:
         """Return a file's text, or nothing if there is no such file."""
         return (self.root / path).read_text("utf-8-sig", "replace") if self.has(path) else ""
@@ -46,7 +52,7 @@ class Project:
 
     def unwanted(self, folder: str) -> list[str]:
         """List what a container should not get and git does not hide: this machine's packages and settings."""
-        paths = {joined(each, name) for each in (".", folder) for name in (*_GENERATED[:3], ".tox", ".env")}
+        paths = {joined(each, name) for each in (".", folder) for name in (*GENERATED[:3], ".tox", ".env")}
         found = {path for path in paths if (self.root / path).exists()} - (self.tracked or set())
         return sorted(found if self.tracked is None else found - tree.ignored(self.root))
 

@@ -26,6 +26,15 @@ _WITHOUT_DEV = re.compile(r"--no-dev|--no-default-groups|--no-group[= ]dev\b|--o
 _LOCAL_SOURCE = re.compile(
     r'(?m)^(?:source = \{ (?:editable|directory|virtual)|type = "directory"\nurl) = "(.+?)"'
 )
+# A dependency that comes from a path: in a table, or as a URL.
+_LOCAL_DEPENDENCY = re.compile(r"[{,] *(?:path|workspace) *=|@ *(?:file:|\{root|\.)|file://")
+# Settings with which a build runs the project's own code, or installs files outside its packages.
+_SPECIAL_BUILD = re.compile(
+    r"cmdclass|subprocess|os\.system|backend-path|hooks\.custom|\bbuild\.py|poetry\.build\]|force-include"
+    r"|data[_-]files|shared-(?:data|scripts)|script-files|\bscripts *=(?! *\{)"
+)
+# The tables under `tool` that say what a build installs.
+_PACKAGING = ("setuptools", "hatch.build", "poetry.packages", "poetry.include", "flit", "pdm.build", "uv")
 _PYTEST = re.compile(r"(?im)^[^#\n]*\bpytest")
 
 
@@ -55,7 +64,7 @@ def value_at(table: Any, *keys: str) -> Any:
 
 class PythonPackage:
     def __init__(self, project: Project, folder: str) -> None:
-        self._project, self._folder = project, folder
+        self._project, self.folder = project, folder
         self._pyproject = toml_file(project, joined(folder, "pyproject.toml"))
         self._manifests = project.matching(MANIFESTS, folder)
 
@@ -75,15 +84,15 @@ class PythonPackage:
     @cached_property
     def import_folder(self) -> str:
         """The folder that must be on the path for the project's code to be imported."""
-        in_src = self._project.matching(["src/**/*.py"], self._folder)
-        return joined(self._folder, "src" if in_src and not self._has("src/__init__.py") else ".")
+        in_src = self._project.matching(["src/**/*.py"], self.folder)
+        return joined(self.folder, "src" if in_src and not self._has("src/__init__.py") else ".")
 
     @cached_property
     def packages(self) -> list[str]:
         """The top packages and modules, by their paths from `import_folder`. A namespace gives those in it."""
         found = self._project.matching(["**/*.py"], self.import_folder)
         paths = [posixpath.relpath(path, self.import_folder) for path in found]
-        if self.import_folder == self._folder:
+        if self.import_folder == self.folder:
             tops = {path.split("/")[0] for path in paths if re.fullmatch(r"\w+/__init__\.py", path)}
             name = str(value_at(self._pyproject, "project", "name")).replace("-", "_")
             return sorted(tops - _NOT_PACKAGES | {f"{name}.py"} & set(paths))
@@ -94,7 +103,7 @@ class PythonPackage:
     def members(self) -> list["PythonPackage"]:
         """The project's other packages that the lock file installs, as in a uv workspace."""
         paths = _LOCAL_SOURCE.findall(self._read("uv.lock") + self._read("poetry.lock"))
-        folders = {joined(self._folder, path) for path in paths} - {self._folder}
+        folders = {joined(self.folder, path) for path in paths} - {self.folder}
         return [PythonPackage(self._project, each) for each in sorted(filter(is_inside, folders))]
 
     @property
@@ -106,6 +115,29 @@ class PythonPackage:
     @property
     def has_extensions(self) -> bool:
         return bool(re.search(r"ext[_-]modules|maturin|scikit[_-]build|meson-?py|cythonize", self.declared))
+
+    @property
+    def has_other_local_packages(self) -> bool:
+        """Whether it depends on a package at a path that is not one of its `members`."""
+        if re.search(
+            r'(?m)^source = \{ path|^type = "file"', self._read("uv.lock") + self._read("poetry.lock")
+        ):
+            return True
+        return not self.members and bool(_LOCAL_DEPENDENCY.search(self._settings + self._read("Pipfile")))
+
+    def is_replaceable(self, *, is_editable: bool) -> bool:
+        """Tell whether the current source takes the place of all that an installation makes of it."""
+        if self.has_extensions or _SPECIAL_BUILD.search(self._settings):
+            return False
+        known = [joined(self.import_folder, name) for name in self.packages]
+        known += [member.folder for member in self.members]
+        # Code in another folder that the settings name may be installed too, as with `package-dir`.
+        others = self._project.matching([joined(self.folder, "*/**/*.py"), *(f"!{each}" for each in known)])
+        folders = {posixpath.relpath(path, self.folder).split("/")[0] for path in others} - {"tests", "test"}
+        tables = [value_at(self._pyproject, "tool", *name.split(".")) for name in _PACKAGING]
+        settings = str(tables) + self._read("setup.py") + self._read("setup.cfg")
+        is_named = folders & set(re.findall(r"""(?m)(?:["'=] *|^ +)(?:\./)?([\w-]+)""", settings))
+        return is_editable or (bool(self.packages) and not is_named)
 
     @property
     def uv_options(self) -> list[str]:
@@ -171,7 +203,7 @@ class PythonPackage:
             return [command], self.is_installable
         if self._has("Pipfile.lock"):
             return [f"{pip} pipenv && pipenv install --system --dev"], False
-        files = [posixpath.relpath(path, self._folder) for path in self._test_requirements[:1]]
+        files = [posixpath.relpath(path, self.folder) for path in self._test_requirements[:1]]
         if from_nothing and self._has("requirements.txt"):
             files = list(dict.fromkeys(["requirements.txt", *files]))
         words = [word for path in files for word in ("-r", path)] + [f"--group={name}" for name in groups]
@@ -189,7 +221,7 @@ class PythonPackage:
 
     @property
     def _extras(self) -> Any:
-        config = ini_file(self._project, joined(self._folder, "setup.cfg"))
+        config = ini_file(self._project, joined(self.folder, "setup.cfg"))
         if "options.extras_require" in config:
             return dict(config["options.extras_require"])
         in_setup = re.findall(r"""(?s)['"](\w+)['"]\s*:\s*\[(.*?)\]""", self._read("setup.py"))
@@ -215,26 +247,29 @@ class PythonPackage:
 
     def _build_files(self) -> list[str]:
         """List what a build of the package may read: its code, and the files that its settings name."""
-        settings = "".join(map(self._read, ("pyproject.toml", "setup.py", "setup.cfg")))
-        words = set(re.findall(r"[\w./-]+", settings))
-        tops = self._project.matching(["*"], self._folder)
+        words = set(re.findall(r"[\w./-]+", self._settings))
+        tops = self._project.matching(["*"], self.folder)
         named = [
             path
             for path in tops
-            if posixpath.dirname(path) == self._folder.removeprefix(".")
+            if posixpath.dirname(path) == self.folder.removeprefix(".")
             and (name := posixpath.basename(path))[0] != "."
             and (name in words or re.match("(?i)readme|licen[sc]e|copying|notice|hatch_build", name))
         ]
-        in_src = self.import_folder != self._folder
+        in_src = self.import_folder != self.folder
         return named + (
-            [self.import_folder] if in_src else [joined(self._folder, each) for each in self.packages]
+            [self.import_folder] if in_src else [joined(self.folder, each) for each in self.packages]
         )
 
+    @property
+    def _settings(self) -> str:
+        return "".join(map(self._read, ("pyproject.toml", "setup.py", "setup.cfg")))
+
     def _has(self, name: str) -> bool:
-        return self._project.has(joined(self._folder, name))
+        return self._project.has(joined(self.folder, name))
 
     def _read(self, name: str) -> str:
-        return self._project.read(joined(self._folder, name))
+        return self._project.read(joined(self.folder, name))
 
 
 def _for_tests(lists: Any) -> list[str]:
