@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from dockerlanes.registry.commands import paths_read
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.models import Image, Registry
 from dockerlanes.util import globs, tree
 from dockerlanes.util.errors import InputError
+from dockerlanes.util.git import git, split_paths
 
 
 class FileFinder:
@@ -100,6 +102,31 @@ def build_path_lists(registry: Registry, name: str) -> Iterator[PathList]:
     if image and not image.build:
         yield PathList("context", (image.context or ".",))
         yield PathList("dockerfile", (dockerfile_path(registry.root, image),))
+    for key, paths in command_paths(registry, name):
+        files = tuple(path for path in paths if os.path.isfile(f"{registry.root}/{path}"))  # noqa: PTH113 (a word may be too long for a name)
+        if files := files and _unignored(registry.root, files):
+            yield PathList(key, files)
+
+
+def command_paths(registry: Registry, name: str) -> Iterator[PathList]:
+    """List the paths that a build's `build` and `verify` may name, whether or not they exist."""
+    build = registry.images.get(name) or registry.packages[name]
+    for key, command in (("build", build.build), ("verify", build.verify)):
+        if command:
+            yield PathList(key, tuple(paths_read(command)))
+
+
+@lru_cache(maxsize=1024)
+def _unignored(root: Path, files: tuple[str, ...]) -> tuple[str, ...]:
+    """Leave out what git ignores, which in a command is an output or an installed tool."""
+    asked = b"".join(os.fsencode(f"./{path}\0") for path in files)
+    ignored = split_paths(git(root, "check-ignore", "-z", "--stdin", stdin=asked))
+    return tuple(path for path in files if f"./{path}" not in ignored)
+
+
+def read_by_commands(lists: Iterable[PathList]) -> tuple[tuple[str, ...], ...]:
+    """Pick those of a build's lists that its commands read. Docker keeps track of the others."""
+    return tuple(each.patterns for each in lists if each.key in ("inputs", "build", "verify"))
 
 
 def dockerfile_path(root: Path, image: Image) -> str:

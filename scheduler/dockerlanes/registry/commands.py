@@ -1,6 +1,7 @@
 """Hands the arguments after `--` to a lane's command, and checks that a command reads what it is given."""
 
 import json
+import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,9 @@ _RUNNER = re.compile(
     r"(?<![\w.-])(?:pytest|jest|vitest|mocha|bats|gotestsum|rspec|phpunit|nextest|--test"
     r"|(?:go|npm|playwright) test)(?!\S)"
 )
+_CURRENT_FOLDER = re.compile(r"""(?:\$PWD|\$\{PWD\}|\$\(pwd\))"?/""")
+_ENTERED = re.compile(r"""(?<![\w-])(?:cd|-C)\s+["']?([\w./-]+)""")
+_WRITTEN = re.compile(r"""(?:>|(?<![\w./-])(?:tee(?:\s+-a)?|touch|-o|--output)[\s=])\s*["']?([\w./-]+)""")
 # Shell syntax, and commands that only move or show what the runner wrote.
 _NO_CHECK = re.compile(
     r"\s*(?:(?:then|else|[{(])\s*)?"
@@ -163,8 +167,25 @@ def shell_texts(lane: Lane, root: Path) -> list[str]:
 
 def named_files(lane: Lane, root: Path) -> Iterator[Path]:
     """List the paths that the words of its `run` may stand for."""
-    words = set(re.findall(r"[\w./-]+", lane.command))
-    return (root / folder / word for word in words for folder in {".", lane.workdir or "."})
+    return (root / folder / word for word in _words(lane.command) for folder in {".", lane.workdir or "."})
+
+
+def paths_read(command: Command) -> list[str]:
+    """List the project paths that a build's command may name, less those that it plainly writes."""
+    script = _CURRENT_FOLDER.sub("./", command if isinstance(command, str) else " ".join(command))
+    words = _words(script) | set(() if isinstance(command, str) else command)
+    # Names with other signs, or in quotes.
+    words |= {
+        word for found in re.findall(r""""([^"]+)"|'([^']+)'|([^\s;&|()<>]+)""", script) for word in found
+    }
+    words -= {"", *_WRITTEN.findall(script)}
+    folders = {".", *_ENTERED.findall(script)}
+    paths = {posixpath.normpath(posixpath.join(folder, word)) for word in words for folder in folders}
+    return sorted(path for path in paths if not path.startswith(("/", "../", "!")))
+
+
+def _words(script: str) -> set[str]:
+    return set(re.findall(r"[\w./-]+", script))
 
 
 def _mentions(lane: Lane, root: Path, variables: str) -> bool:

@@ -34,7 +34,13 @@ from dockerlanes.inputs.fingerprint import (
     job_variables_in,
     portable_parts,
 )
-from dockerlanes.inputs.lane_files import FileFinder, PathList, dockerfile_path
+from dockerlanes.inputs.lane_files import (
+    FileFinder,
+    PathList,
+    build_path_lists,
+    dockerfile_path,
+    read_by_commands,
+)
 from dockerlanes.inputs.runner_configuration import configuration_of
 from dockerlanes.inputs.shared_tests import SharedTests, only_provides
 from dockerlanes.model.prebuilt import Prebuilt
@@ -341,7 +347,7 @@ class Keys:
                 found_hash = hashing.digest(self._contents.matching(paths.patterns))
             contents[f"{paths.key} {number}"] = found_hash
         if inputs.on_host:
-            named = self._job_variables(tuple(each.patterns for each in inputs.paths if each.key == "inputs"))
+            named = self._job_variables(read_by_commands(inputs.paths))
             inputs = replace(inputs, variables=(*inputs.variables, *named))
         if image:
             sources = self._sources(name)
@@ -364,7 +370,9 @@ class Keys:
     def _supplied(self, name: str, identity: str) -> str:
         """Its `verify` still has to accept what is supplied."""
         declared = self._registry.images.get(name) or self._registry.packages.get(name)
-        return hashing.combine([identity, repr(declared and declared.verify)])
+        lists = build_path_lists(self._registry, name) if declared else ()
+        scripts = [hashing.digest(self._contents.matching(x.patterns)) for x in lists if x.key == "verify"]
+        return hashing.combine([identity, repr(declared and declared.verify), *scripts])
 
 
 def _short(text: str) -> str:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from dockerlanes.inputs.build_context import BuildContext
 from dockerlanes.inputs.declared import Inputs, build_inputs, build_label, compose_paths, lane_inputs
-from dockerlanes.inputs.lane_files import FileFinder, PathList, owned_files
+from dockerlanes.inputs.lane_files import FileFinder, PathList, command_paths, owned_files
 from dockerlanes.inputs.runner_configuration import configuration_of, is_configuration
 from dockerlanes.inputs.shared_tests import SharedTests, only_provides
 from dockerlanes.inputs.unversioned import Unversioned
@@ -131,6 +131,7 @@ class _Comparison:
         self._build_reason = cache(lambda name: next(self._build_reasons(name), None))
         self._finder = FileFinder(registry.root)
         self._configuration = sorted(filter(is_configuration, changes.matching(".")))
+        self._deleted = {path for path in changes.matching(".") if not os.path.lexists(registry.root / path)}
         self._compose: dict[object, PathList | None] = {}
 
     def reasons(self, lane: Lane) -> Iterator[str]:
@@ -176,6 +177,10 @@ class _Comparison:
                 yield from self._changed_files([context.rule_files], f" of the {label}")
             yield from self._changed_files([paths], f" of the {label}", context=context)
             yield from self._unknown([paths], f" of the {label}", context)
+        for key, named in command_paths(registry, name):
+            # A script that is gone is no longer among the inputs.
+            for path in filter(self._deleted.__contains__, named):
+                yield f"{path} changed ({key} of the {label})"
         yield from map(_Unknown, inputs.unknown)
 
     def _changed_files(
