@@ -11,13 +11,16 @@ from dockerlanes.backends.built import Built
 from dockerlanes.backends.connections import Backends
 from dockerlanes.backends.environment import RunEnvironment
 from dockerlanes.backends.host.processes import ProcessGroup
+from dockerlanes.builds.input_writes import InputWrites, input_folders, is_cache
 from dockerlanes.inputs.declared import build_inputs
 from dockerlanes.inputs.fingerprint import fingerprint
+from dockerlanes.inputs.lane_files import read_by_commands
 from dockerlanes.registry.models import Image, Package
 from dockerlanes.registry.variables import matrix_variables
 from dockerlanes.secrets.masking.log import MaskedLog
 from dockerlanes.util import globs, hashing, tree
 from dockerlanes.util.errors import SetupError
+from dockerlanes.util.writes import Watch
 
 # The `docker` command lost BuildKit, which says nothing about the Dockerfile.
 _TRANSPORT_ERROR = re.compile(
@@ -37,7 +40,9 @@ class Build(Activity):
         self.host = ProcessGroup(self, backends)
         # The id of each Docker reference that it has used.
         self.references: dict[str, str] = {}
+        self._lists: tuple[tuple[str, ...], ...] = ()
         self._inputs: dict[str, str] = {}
+        self._watch = Watch(())
 
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -82,16 +87,14 @@ class Build(Activity):
         """Hash all that the result depends on, or return "" where that is not known."""
         run, root = self.run, self.run.registry.root
         inputs = build_inputs(run.registry, name)
-        patterns = next((each.patterns for each in inputs.paths if each.key == "inputs"), ())
+        self._lists = read_by_commands(inputs.paths)
 
         def measure() -> str:
-            found = {
-                each: tree.files(root, own, follow=True) for each, own in globs.per_entry(patterns).items()
-            }
+            found = self._find_inputs()
             # A misspelt input would hide every later change.
-            if empty := [pattern for pattern, paths in found.items() if not paths]:
+            if empty := [pattern for pattern, paths in found if not paths]:
                 raise SetupError(f"inputs: {', '.join(empty)} matches no file")
-            self._inputs = hashing.hashes(root, {path for paths in found.values() for path in paths})
+            self._inputs = hashing.hashes(root, {path for _, paths in found for path in paths})
             contents = self.built.identities(inputs.needs) | {
                 "its inputs": hashing.digest(self._inputs),
                 "its id": image_id,
@@ -104,9 +107,35 @@ class Build(Activity):
 
         return await anyio.to_thread.run_sync(measure)
 
-    async def inputs_unchanged(self) -> bool:
-        """Tell whether no input was edited during the build. An edit may or may not be in the result."""
-        return (
-            await anyio.to_thread.run_sync(hashing.hashes, self.run.registry.root, self._inputs)
-            == self._inputs
-        )
+    def _find_inputs(self) -> list[tuple[str, list[str]]]:
+        entries = (entry for patterns in self._lists for entry in globs.per_entry(patterns).items())
+        return [(each, tree.files(self.run.registry.root, own, follow=True)) for each, own in entries]
+
+    async def watch_inputs(self) -> None:
+        """Begin to watch the inputs of the fingerprint, before a command reads them."""
+        root = self.run.registry.root
+
+        def watch() -> Watch:
+            folders = (folder for patterns in self._lists for folder in input_folders(root, patterns))
+            return Watch(f"{root}/{path}" for path in (*self._inputs, *folders) if not is_cache(path))
+
+        self._watch = await anyio.to_thread.run_sync(watch)
+
+    async def fingerprint_to_keep(self, name: str, fingerprint: str) -> str:
+        """Return the fingerprint, or "" if an input was written. An edit may or may not be in the result."""
+        root, writes = self.run.registry.root, InputWrites(self.run.run_lock.store, name)
+
+        def objection() -> str | None:
+            try:
+                now = hashing.hashes(root, {path for _, paths in self._find_inputs() for path in paths})
+            except OSError as error:
+                return f"{error.filename} cannot be read"
+            if changed := [path for path, _ in now.items() ^ self._inputs.items() if not is_cache(path)]:
+                writes.doubt()
+                return f"{min(changed)} changed meanwhile"
+            return writes.objection(root, self._watch, fingerprint)
+
+        if fingerprint and (reason := await anyio.to_thread.run_sync(objection)):
+            self.output.note(f"later runs will not reuse this build: {reason}")
+            return ""
+        return fingerprint

@@ -15,6 +15,8 @@ from dockerlanes.store.run_lock import in_use
 GENERATIONS_KEPT = 3
 # Begins the name of a snapshot's catalog. No image's or package's name has this sign.
 SNAPSHOT_PREFIX = "snapshot@"
+# A lane with services and a Compose stack has two snapshots, and neither is to push the other out.
+COMPOSE_SUFFIX = "+compose"
 
 
 @dataclass(frozen=True)

@@ -160,6 +160,7 @@ class ImageBuilder:
         variables = build.variables(image) | {"IMAGE_TAG": draft}
         try:
             if image.build:
+                await build.watch_inputs()
                 await build.image_command("build", image.build, variables | self.settings(), image.timeout)
                 await self.note_bases(build, bases)
                 # The command may have pulled a base. Of one that moved meanwhile, it may have used either id.
@@ -172,10 +173,12 @@ class ImageBuilder:
             if not image.build:
                 # Docker has decided whether the image is current. What is left to know is whether it was verified.
                 fingerprint = await build.fingerprint(name, built["Id"])
+                await build.watch_inputs()
             reused = not image.build and catalog.find(fingerprint) is not None
             if image.verify and not reused:
                 await build.command("verify", image.verify, variables, image.timeout)
-            fingerprint = fingerprint if await build.inputs_unchanged() else ""
+            if not reused:
+                fingerprint = await build.fingerprint_to_keep(name, fingerprint)
             return await self.register(name, built["Id"], fingerprint, reused=reused)
         finally:
             with anyio.CancelScope(shield=True):

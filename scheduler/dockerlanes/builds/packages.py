@@ -97,6 +97,7 @@ async def _build(build: Build, name: str, catalog: Catalog, fingerprint: str) ->
     draft = run.run_lock.folder / f"package-{name}"
     draft.mkdir()
     variables = build.variables(package) | {"PACKAGE_OUT": str(draft)}
+    await build.watch_inputs()
     try:
         await build.command("build", package.build, variables, package.timeout)
     finally:
@@ -107,7 +108,7 @@ async def _build(build: Build, name: str, catalog: Catalog, fingerprint: str) ->
     if package.verify:
         await build.command("verify", package.verify, variables, package.timeout)
     generation = Generation(
-        fingerprint if await build.inputs_unchanged() else "", build.key, await content_of(draft)
+        await build.fingerprint_to_keep(name, fingerprint), build.key, await content_of(draft)
     )
     return await _keep(build, catalog, draft, generation)
 

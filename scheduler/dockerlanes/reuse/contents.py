@@ -3,7 +3,6 @@
 import os
 import posixpath
 import stat
-import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from dockerlanes.inputs.unversioned import CACHES
 from dockerlanes.util import globs, hashing, tree
 from dockerlanes.util.errors import SetupError
 from dockerlanes.util.git import git
+from dockerlanes.util.writes import is_since
 
 # The `output_digest` of an empty folder.
 NO_OUTPUT = hashing.digest({})[:32]
@@ -36,11 +36,7 @@ class Contents:
             else:
                 content = f"{found.st_mode:o} {hashing.hash_file(path)}"
                 # An edit that has been undone since may be what was tested.
-                if (
-                    self._since
-                    and stat.S_ISREG(found.st_mode)
-                    and self._since <= found.st_mtime <= time.time()
-                ):
+                if self._since and stat.S_ISREG(found.st_mode) and is_since(found.st_mtime, self._since):
                     raise SetupError(f"{path} was written during the run")
             self._hashes[path, follow] = content
         return self._hashes[path, follow]

@@ -5,9 +5,13 @@ from contextlib import nullcontext, suppress
 from tempfile import TemporaryFile
 
 from dockerlanes.backends.environment import RunEnvironment
+from dockerlanes.builds.catalog import COMPOSE_SUFFIX, SNAPSHOT_PREFIX
+from dockerlanes.builds.input_writes import InputWrites
 from dockerlanes.evidence.case_files import CaseFiles
 from dockerlanes.inputs.lane_files import owned_files
 from dockerlanes.model.results import LaneResult, Summary
+from dockerlanes.registry.lanes import Lane
+from dockerlanes.registry.snapshots import snapshot_jobs
 from dockerlanes.reuse.archives import pack
 from dockerlanes.reuse.keys import Key, Keys, always_runs
 from dockerlanes.reuse.lookup import Lookup, owner_of
@@ -59,6 +63,7 @@ def save(lookup: Lookup, run: RunEnvironment, summary: Summary, notice: Callable
             lane = lanes[result.name]
             key = lookup.key(lane, lookup.keys)
             is_same = _own(key, result) == _own(lookup.key(lane, after), result)
+            is_same = is_same and not _uses_doubted_build(run, lane, lookup.began)
             if is_same and not key.unknown and moved.isdisjoint(run.registry.uses(lane)):
                 _add_pass(lookup, run, result, key, notice)
             elif not key.unknown:
@@ -73,6 +78,15 @@ def save(lookup: Lookup, run: RunEnvironment, summary: Summary, notice: Callable
         for path in folder.prunable(max(run.options.reuse_max_age, _LEAST_KEPT_SECONDS)):
             with suppress(OSError):
                 path.unlink()
+
+
+def _uses_doubted_build(run: RunEnvironment, lane: Lane, began: float) -> bool:
+    """Tell whether one of its builds or snapshots may hold a file that came and went, which no key shows."""
+    registry = run.registry
+    names = list(registry.with_needs(registry.uses(lane)))
+    for job in snapshot_jobs(registry, [lane]):
+        names += [SNAPSHOT_PREFIX + name + end for name in (job, lane.name) for end in ("", COMPOSE_SUFFIX)]
+    return any(InputWrites(run.run_lock.store, name).doubted_since(began) for name in names)
 
 
 def _is_clean(result: LaneResult) -> bool:
