@@ -20,6 +20,7 @@ from dockerlanes.backends.protocol import AttemptControl, NotStartedError, Teard
 from dockerlanes.backends.snapshot import Manifest
 from dockerlanes.backends.spec import AttemptSpec
 from dockerlanes.builds.build import Build
+from dockerlanes.inputs.declared import compose_paths
 from dockerlanes.inputs.snapshot_inputs import SetUpInputs, compose_inputs, service_inputs
 from dockerlanes.model.results import Task
 from dockerlanes.util import hashing
@@ -139,9 +140,13 @@ class ComposeSetUp:
         model, images, volumes = await Stack(spec, self.control, self.docker, self.host).describe(
             self.variables
         )
-        return compose_inputs(
-            spec.lane, model, spec.key, images, volumes, {**spec.inherited, **self.variables}
-        )
+        registry, environ = spec.run.registry, {**spec.inherited, **self.variables}
+        inputs = compose_inputs(spec.lane, model, spec.key, images, volumes, environ)
+        named = await anyio.to_thread.run_sync(compose_paths, registry, spec.lane, environ)
+        inputs.read_again = [
+            registry.root / path for path in (named.patterns if named else spec.lane.compose)
+        ]
+        return inputs
 
     async def save(
         self, build: SetUpBuild, logs: Path, writer: SnapshotWriter, keep: bool

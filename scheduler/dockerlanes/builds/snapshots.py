@@ -20,15 +20,18 @@ from dockerlanes.backends.protocol import AttemptControl, NotStartedError
 from dockerlanes.backends.snapshot import Snapshot
 from dockerlanes.backends.spec import AttemptSpec
 from dockerlanes.builds.build import Build
+from dockerlanes.builds.catalog import COMPOSE_SUFFIX, SNAPSHOT_PREFIX
+from dockerlanes.builds.input_writes import InputWrites, is_cache
 from dockerlanes.builds.snapshot_set_up import ComposeSetUp, ServicesSetUp, SetUp, SetUpBuild
 from dockerlanes.builds.snapshot_store import SnapshotStore, read_manifest, write_manifest
 from dockerlanes.inputs.fingerprint import Fingerprint
-from dockerlanes.inputs.snapshot_inputs import SetUpHasher, SetUpInputs, change_times
+from dockerlanes.inputs.snapshot_inputs import SetUpHasher, SetUpInputs, change_times, checkout_paths
 from dockerlanes.registry.lanes import Lane
 from dockerlanes.registry.snapshots import after_set_up, depends_on_attempt, set_up_uses
 from dockerlanes.secrets.masking.files import shows_secret
 from dockerlanes.store.layout import remove_tree
 from dockerlanes.util.errors import SetupError
+from dockerlanes.util.writes import Watch
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,7 @@ class Snapshots:
                     return self._known[key], True
                 own_files = partial(change_times, inputs, request.workspace.folders())
                 before = await anyio.to_thread.run_sync(own_files)
+                watch = await anyio.to_thread.run_sync(self._watch, inputs, request)
                 folder, made_by = await self._make(set_up, request)
                 if await anyio.to_thread.run_sync(own_files) != before:
                     self._notice_unshared(lane, "they write to a mounted folder of the attempt's own")
@@ -145,7 +149,15 @@ class Snapshots:
                     # This attempt has what they wrote, and they must not write it twice.
                     return Snapshot(folder, read_manifest(folder), "", has_secrets), False
                 unchanged = await self._fingerprint(await set_up.inputs()) == measured
+                name = request.name + COMPOSE_SUFFIX * (
+                    isinstance(set_up, ComposeSetUp) and bool(lane.services)
+                )
                 reason = next(iter(measured.unknown), not unchanged and "an input changed meanwhile")
+                if not reason:
+                    writes = InputWrites(self._run.run_lock.store, SNAPSHOT_PREFIX + name)
+                    reason = await anyio.to_thread.run_sync(
+                        writes.objection, self._run.registry.root, watch, key
+                    )
                 # CI may upload or cache the whole store.
                 if not reason and await anyio.to_thread.run_sync(self._shows_secret, folder):
                     reason = "its files hold a secret"
@@ -153,10 +165,6 @@ class Snapshots:
                 if reason:
                     note(f"later runs will not reuse this snapshot: {reason}")
                 else:
-                    # A lane with both kinds has two snapshots, and neither is to push the other out.
-                    name = request.name + "+compose" * (
-                        isinstance(set_up, ComposeSetUp) and bool(lane.services)
-                    )
                     folder = await self._store.keep(folder, name, made_by, key)
                 snapshot = Snapshot(folder, read_manifest(folder), "" if reason else key, has_secrets)
                 if unchanged or not late:
@@ -184,6 +192,13 @@ class Snapshots:
             raise NotStartedError
         write_manifest(folder, manifest)
         return folder, build.key
+
+    def _watch(self, inputs: SetUpInputs, request: _Request) -> Watch:
+        lock = self._run.run_lock
+        ours = [lock.store.folder, lock.private_folder(), *request.workspace.folders()]
+        return Watch(
+            path for path in checkout_paths(inputs, self._run.registry.root, ours) if not is_cache(path)
+        )
 
     def _shows_secret(self, folder: Path) -> bool:
         return any(shows_secret(file, self._run.masker) for file in folder.iterdir())

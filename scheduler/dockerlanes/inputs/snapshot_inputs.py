@@ -29,6 +29,8 @@ class SetUpInputs:
     # For each place in a container, the file that is copied there, or the path that is mounted there.
     copied: dict[str, str] = field(default_factory=dict)
     mounted: dict[str, Path] = field(default_factory=dict)
+    # What Compose files name. `values` has what they said, but Compose reads them anew when it starts.
+    read_again: list[Path] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     declares_secrets: bool = False
     # Why no two attempts are set up alike, if that is so.
@@ -120,6 +122,22 @@ def change_times(inputs: SetUpInputs, folders: Sequence[Path]) -> dict[Path, int
                 for name, _ in tree.walk(top, "."):
                     times[top / name] = (top / name).lstat().st_ctime_ns
     return times
+
+
+def checkout_paths(inputs: SetUpInputs, root: Path, ours: Sequence[Path]) -> Iterator[str]:
+    """List the files and folders that a set-up reads straight from the checkout, outside the folders in `ours`."""
+    inside, left_out = f"{root.resolve()}/", tuple(f"{folder.resolve()}/" for folder in ours)
+
+    def is_in_checkout(path: str | Path) -> bool:
+        return f"{path}/".startswith(inside) and not f"{path}/".startswith(left_out)
+
+    files = (str(path) for path in inputs.read_again if path.is_file())
+    yield from filter(is_in_checkout, (*inputs.copied.values(), *files))
+    for top in filter(is_in_checkout, {path.resolve() for path in inputs.mounted.values()}):
+        yield str(top)
+        # Where that fails, the fingerprint is unknown.
+        with suppress(OSError):
+            yield from (f"{top}/{name}" for name, _ in tree.find(top, "."))
 
 
 class SetUpHasher:
