@@ -108,3 +108,24 @@ def test_the_files_that_a_command_names(project, verify, named):
     project.write(".gitignore", "tools")
     project.commit()
     assert dict(build_inputs(project.load(), "app").paths)["verify"] == tuple(named)
+
+
+@pytest.mark.parametrize(("paths", "ignored"), [("dist", "dist"), (".", "")])
+def test_a_build_runs_again_when_what_it_left_for_a_lane_is_another_versions(project, paths, ignored):
+    project.registry(f"""
+        [packages.app]
+        build = 'echo >> builds; mkdir -p dist; cp src/* dist; cp dist/* "$PACKAGE_OUT"'
+        inputs = ["src"]
+        [lanes.t]
+        needs = ["app"]
+        paths = ["{paths}"]
+        run = "cat dist/app"
+    """)
+    project.write(".gitignore", f"builds\n{ignored}")
+    project.write("dist/app")
+    project.commit()
+    for version in ("broken", "good", "broken", "broken"):
+        project.write("src/app", version)
+        project.run("all")
+        assert project.log("t").strip() == version
+    assert (project.root / "builds").read_text() == "\n" * 3

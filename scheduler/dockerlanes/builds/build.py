@@ -11,6 +11,8 @@ from dockerlanes.backends.built import Built
 from dockerlanes.backends.connections import Backends
 from dockerlanes.backends.environment import RunEnvironment
 from dockerlanes.backends.host.processes import ProcessGroup
+from dockerlanes.builds import side_outputs
+from dockerlanes.builds.catalog import Catalog, Generation
 from dockerlanes.builds.input_writes import InputWrites, input_folders, is_cache
 from dockerlanes.inputs.declared import build_inputs
 from dockerlanes.inputs.fingerprint import fingerprint
@@ -123,7 +125,8 @@ class Build(Activity):
 
     async def fingerprint_to_keep(self, name: str, fingerprint: str) -> str:
         """Return the fingerprint, or "" if an input was written. An edit may or may not be in the result."""
-        root, writes = self.run.registry.root, InputWrites(self.run.run_lock.store, name)
+        registry = self.run.registry
+        root, writes = registry.root, InputWrites(self.run.run_lock.store, name)
 
         def objection() -> str | None:
             try:
@@ -138,4 +141,17 @@ class Build(Activity):
         if fingerprint and (reason := await anyio.to_thread.run_sync(objection)):
             self.output.note(f"later runs will not reuse this build: {reason}")
             return ""
+        if fingerprint and (registry.images.get(name) or registry.packages[name]).build:
+            catalog = Catalog(self.run.run_lock.store, name)
+            await anyio.to_thread.run_sync(
+                side_outputs.record, registry, name, catalog, fingerprint, self._watch.since
+            )
         return fingerprint
+
+    async def reusable(self, catalog: Catalog, fingerprint: str) -> Generation | None:
+        """Find an earlier build that can stand for running the command."""
+        if not (found := catalog.find(fingerprint)):
+            return None
+        check = side_outputs.are_in_place
+        in_place = await anyio.to_thread.run_sync(check, self.run.registry, catalog, fingerprint)
+        return found if in_place else None

@@ -153,7 +153,7 @@ class ImageBuilder:
             bases = await anyio.to_thread.run_sync(images_of_command, run.registry.root, image.inputs)
             await self.note_bases(build, bases)
         before = dict(build.references)
-        if known := await self.if_present(catalog.find(_on_bases(fingerprint, before))):
+        if known := await self.if_present(await build.reusable(catalog, _on_bases(fingerprint, before))):
             return await self.register(name, known.content, known.fingerprint)
 
         draft = f"{repository(run.registry.root, name)}:{build.key}"

@@ -48,7 +48,7 @@ async def make_package(build: Build, name: str) -> BuiltPackage:
     catalog = Catalog(run.run_lock.store, name)
     if run.options.build:
         fingerprint = await build.fingerprint(name)
-        generation = catalog.find(fingerprint)
+        generation = await build.reusable(catalog, fingerprint)
     else:
         fingerprint, generation = "", next(iter(catalog.generations()), None)
     if generation:
@@ -79,7 +79,7 @@ async def _from_another_worktree(
     for store in await anyio.to_thread.run_sync(other_stores, run_lock.store) if fingerprint else ():
         # That worktree may remove it at any time.
         with suppress(OSError):
-            if found := (theirs := Catalog(store, name)).find(fingerprint):
+            if found := await build.reusable(theirs := Catalog(store, name), fingerprint):
                 await anyio.to_thread.run_sync(
                     partial(shutil.copytree, theirs.folder / found.name, draft, symlinks=True)
                 )

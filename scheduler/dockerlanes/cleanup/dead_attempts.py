@@ -29,6 +29,7 @@ from dockerlanes.store.run_lock import RunLock
 from dockerlanes.util import globs
 from dockerlanes.util.durations import format_duration
 from dockerlanes.util.errors import DockerlanesError
+from dockerlanes.util.writes import CLOCK_TICK
 
 if TYPE_CHECKING:
     from dockerlanes.clients.docker.client import Engine
@@ -39,8 +40,6 @@ _CHUNK = 1 << 20
 _UNCLEANED = ".uncleaned"
 _SHORTEST_SECRET = 8
 _MOST_FETCHED_BYTES = 2 << 30
-# A file's time lags behind the clock by up to this much.
-_CLOCK_TICK = 0.01
 
 
 def dead_attempts(run_lock: RunLock) -> list["DeadAttempt"]:
@@ -188,7 +187,7 @@ class DeadAttempt:
         """Collect what the globs match and is newer than the attempt, as the last step's."""
         workdir, target = self._run_lock.store.root / self._record.workdir, self._inbox("cleanup")
         for path, stamp in artifacts.host_stamps(workdir, self._record.artifacts, []).items():
-            if stamp.modified / 1e9 >= self._record.began - _CLOCK_TICK and not (workdir / path).is_symlink():
+            if stamp.modified / 1e9 >= self._record.began - CLOCK_TICK and not (workdir / path).is_symlink():
                 with suppress(OSError):
                     (target / path).parent.mkdir(parents=True, exist_ok=True)
                     (target / path).unlink(missing_ok=True)

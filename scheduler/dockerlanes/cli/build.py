@@ -89,10 +89,18 @@ def build(
 
 
 def _build_keys(project: Project, plan: Plan, began: float | None = None) -> dict[str, str]:
+    """Return the builds' keys. After a run that `began` then, leave out builds that may be of other inputs."""
+    from dockerlanes.builds.input_writes import InputWrites
     from dockerlanes.reuse.keys import Keys
 
+    def is_sure(name: str) -> bool:
+        writes = (InputWrites(project.store, each) for each in project.registry.with_needs([name]))
+        return not (began and any(each.doubted_since(began) for each in writes))
+
     scope = new_lookup(project, time.time()).scope
-    return Keys(scope, began=began).of_builds(plan.builds("image") + plan.builds("package"))
+    return Keys(scope, began=began).of_builds(
+        list(filter(is_sure, plan.builds("image") + plan.builds("package")))
+    )
 
 
 def _wanted(project: Project, words: Sequence[str]) -> tuple[list[str], list[Lane]]:

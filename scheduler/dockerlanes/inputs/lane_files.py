@@ -28,10 +28,10 @@ class FileFinder:
         if own not in self._found:
             found = tree.files(self._root, own)
             # A glob whose every match is ignored can only mean those.
-            self._found[own] = [path for path in found if not self._is_ignored(path)] or found
+            self._found[own] = [path for path in found if not self.is_ignored(path)] or found
         return self._found[own]
 
-    def _is_ignored(self, path: str) -> bool:
+    def is_ignored(self, path: str) -> bool:
         ignored = self._ignored
         return bool(ignored) and not ignored.isdisjoint([path, *map(str, PurePosixPath(path).parents)])
 

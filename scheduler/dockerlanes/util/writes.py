@@ -9,6 +9,9 @@ from pathlib import Path
 
 from dockerlanes.util.git import git
 
+# A file's time lags behind the clock by up to this much.
+CLOCK_TICK = 0.01
+
 
 def is_since(moment: float, since: float) -> bool:
     """Tell whether a file's time is of a write after `since`. One in the future is not."""
@@ -43,6 +46,7 @@ class Watch:
         self._paths = own | {os.path.realpath(path) for path in filter(os.path.islink, own)}
         folders = {*filter(os.path.isdir, self._paths), *map(os.path.dirname, self._paths)}
         self._names = {folder: _names_in(folder) for folder in folders}
+        time.sleep(CLOCK_TICK if own else 0)
 
     def written(self) -> dict[str, bool]:
         """Map each path that may have been written to whether that is sure.
