@@ -129,3 +129,8 @@ def test_a_build_runs_again_when_what_it_left_for_a_lane_is_another_versions(pro
         project.run("all")
         assert project.log("t").strip() == version
     assert (project.root / "builds").read_text() == "\n" * 3
+
+
+def test_the_metadata_that_setuptools_writes_is_no_input(project):
+    package(project, ["src"], own="mkdir -p src/app.egg-info; echo $$ > src/app.egg-info/PKG-INFO")
+    assert [run(project) for _ in range(3)] == [1, 2, 2]

@@ -87,7 +87,7 @@ class Build(Activity):
 
     async def fingerprint(self, name: str, image_id: str = "") -> str:
         """Hash all that the result depends on, or return "" where that is not known."""
-        run, root = self.run, self.run.registry.root
+        run = self.run
         inputs = build_inputs(run.registry, name)
         self._lists = read_by_commands(inputs.paths)
 
@@ -96,7 +96,7 @@ class Build(Activity):
             # A misspelt input would hide every later change.
             if empty := [pattern for pattern, paths in found if not paths]:
                 raise SetupError(f"inputs: {', '.join(empty)} matches no file")
-            self._inputs = hashing.hashes(root, {path for _, paths in found for path in paths})
+            self._inputs = self._hash(found)
             contents = self.built.identities(inputs.needs) | {
                 "its inputs": hashing.digest(self._inputs),
                 "its id": image_id,
@@ -112,6 +112,11 @@ class Build(Activity):
     def _find_inputs(self) -> list[tuple[str, list[str]]]:
         entries = (entry for patterns in self._lists for entry in globs.per_entry(patterns).items())
         return [(each, tree.files(self.run.registry.root, own, follow=True)) for each, own in entries]
+
+    def _hash(self, found: list[tuple[str, list[str]]]) -> dict[str, str]:
+        """Caches count only for an entry that names one."""
+        wanted = {path for entry, paths in found for path in paths if is_cache(entry) or not is_cache(path)}
+        return hashing.hashes(self.run.registry.root, wanted)
 
     async def watch_inputs(self) -> None:
         """Begin to watch the inputs of the fingerprint, before a command reads them."""
@@ -130,10 +135,10 @@ class Build(Activity):
 
         def objection() -> str | None:
             try:
-                now = hashing.hashes(root, {path for _, paths in self._find_inputs() for path in paths})
+                now = self._hash(self._find_inputs())
             except OSError as error:
                 return f"{error.filename} cannot be read"
-            if changed := [path for path, _ in now.items() ^ self._inputs.items() if not is_cache(path)]:
+            if changed := [path for path, _ in now.items() ^ self._inputs.items()]:
                 writes.doubt()
                 return f"{min(changed)} changed meanwhile"
             return writes.objection(root, self._watch, fingerprint)

@@ -13,7 +13,8 @@ from dockerlanes.util.writes import Watch, git_moved, was_written
 
 
 def is_cache(path: str) -> bool:
-    return not CACHES.isdisjoint(path.split("/"))
+    """Tell whether tools derive it from the source. setuptools writes its metadata there in every build."""
+    return any(part in CACHES or part.endswith(".egg-info") for part in path.split("/"))
 
 
 def input_folders(root: Path, patterns: Iterable[str]) -> Iterator[str]:
